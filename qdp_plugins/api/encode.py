@@ -1,0 +1,65 @@
+"""Features to state vectors."""
+
+from typing import Any
+
+from torch import Tensor
+
+from qdp_plugins.api.binding import bind
+from qdp_plugins.core.arrays import as_tensor, has_nan
+from qdp_plugins.core.execution import compute_states
+from qdp_plugins.core.target import Target, resolve_target
+from qdp_plugins.encodings import as_rows, check_features
+
+
+def encode(
+    x: Any,
+    encoding: Any,
+    num_qubits: int | None = None,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    bit_order: str | None = None,
+    validate: bool = True,
+    **options: Any,
+) -> Tensor:
+    """Encodes each row of `x` as a quantum state, differentiably.
+
+    Args:
+        x: [rows, features] or one row, as a list, a data frame, or a NumPy, torch or JAX array.
+        encoding: a name from docs/encodings.md, a Qiskit circuit or a PennyLane function.
+        num_qubits: by default, the fewest that fit the features.
+        dtype: complex64 or complex128. By default, complex64 for input of single precision or less.
+        device: by default the GPU that `x` is on, else any GPU, else the CPU.
+        bit_order: "little" puts qubit 0 on the lowest bit of the index, "big" on the highest.
+        validate: False skips the read-back that finds bad rows. Their states then hold NaN.
+        **options: the encoding's own.
+
+    Returns:
+        A tensor of shape [rows, 2**n], or [2**n] for one unbatched row.
+
+    Raises:
+        ValueError: for a bad row, width, name or option, or a result that cannot fit in memory.
+    """
+    features = as_tensor(x)
+    target = resolve_target(features, dtype=dtype, device=device)
+    return encode_on(target, features, encoding, num_qubits, bit_order, validate, options)
+
+
+def encode_on(
+    target: Target,
+    features: Tensor,
+    encoding: Any,
+    num_qubits: int | None,
+    bit_order: str | None,
+    validate: bool,
+    options: dict[str, Any],
+) -> Tensor:
+    features, batched = as_rows(features, encoding, num_qubits)
+    circuit, named = bind(features.to(target.device), encoding, num_qubits, bit_order, options)
+    states = compute_states(circuit, target)
+    # Backends turn a bad row's first amplitude into NaN, so good input costs one small read.
+    if validate and has_nan(states[:, 0]):
+        check_features(features, named)
+        row = int(states[:, 0].isnan().byte().argmax())
+        raise ValueError(f"An angle computed from row {row} is not finite. Rescale the features, or check the weights.")
+    return states if batched else states[0]

@@ -1,0 +1,216 @@
+"""A block as a list of whole-tensor operations, forward and adjoint."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from qdp_plugins.backends import Pair, Values
+from qdp_plugins.backends.tensors import empty
+from qdp_plugins.backends.torch import local
+from qdp_plugins.backends.torch.angles import Angles
+from qdp_plugins.backends.torch.chunks import row_slices
+from qdp_plugins.backends.torch.gates import Gates, Prepared
+from qdp_plugins.backends.torch.local import Group
+from qdp_plugins.backends.torch.parities import Gather, Parities
+from qdp_plugins.layers import Term
+from qdp_plugins.layers.fused import Block, Chain, Stage, is_per_row
+
+
+class _Bank:
+    """Groups of gates that are all shared or all per-row, so that one call builds all their matrices."""
+
+    def __init__(self, cells: Sequence[Sequence[Chain]], device: torch.device) -> None:
+        self.width = max(map(len, cells))  # smaller groups are padded above, with identities
+        self.gates = Gates([(*cell, *[()] * self.width)[k] for cell in cells for k in range(self.width)], device)
+
+    def matrices(self, prepared: Prepared, dtype: torch.dtype) -> Sequence[Tensor]:
+        column = prepared.column.to(dtype).unflatten(2, (-1, self.width))
+        return local.kronecker(local.gate_matrices(column).unbind(2)).unbind(1)
+
+
+class _Rotate(NamedTuple):
+    group: Group
+    per_row: bool  # names the bank
+    cell: int
+
+
+class _Hadamard(NamedTuple):
+    group: Group
+    matrix: Tensor
+
+
+class _Permute(NamedTuple):
+    forward: Gather
+    backward: Gather
+
+
+class _Phase:
+    def __init__(self, terms: Sequence[Term], num_qubits: int, device: torch.device) -> None:
+        self.turns = Angles([term.angle * (-0.25 / math.pi) for term in terms], device)
+        self.parities = Parities([term.mask for term in terms], num_qubits, device)
+
+    def factor(self, values: Values, dtype: torch.dtype) -> Tensor:
+        """[rows or 1, 2^n]. Angles are summed and reduced to one turn in float64, and only then narrowed."""
+        turns = self.parities.spread(self.turns.evaluate(values))
+        angles = (turns - turns.round()).to(dtype.to_real()) * math.tau
+        return torch.complex(angles.cos(), angles.sin())
+
+    def deposit(self, state: Tensor, cotangent: Tensor, values: Values, sums: Values) -> None:
+        flow = (state.conj() * cotangent).imag
+        flow = flow if self.turns.split else flow.sum(0, keepdim=True, dtype=torch.float64)
+        self.turns.deposit(self.parities.collect(flow) * math.tau, values, sums)
+
+
+class _Tables(NamedTuple):
+    start: Prepared | None
+    prepared: dict[bool, Prepared]
+    matrices: dict[bool, Sequence[Tensor]]
+
+    def matrix(self, op: _Rotate) -> Tensor:
+        size = 1 << op.group.width
+        matrix = self.matrices[op.per_row][op.cell]
+        return matrix if matrix.shape[1] == size else matrix[:, :size, :size]
+
+
+class Program:
+    def __init__(self, block: Block, dtype: torch.dtype, device: torch.device, tile_qubits: int) -> None:
+        self.block, self.dtype, self.device = block, dtype, device
+        self.num_qubits = n = block.num_qubits
+        self.groups = local.groups_of(n)
+        self.parities = Parities(block.parities, n, device) if block.parities else None
+        first = block.stages[0]
+        uniform = first.hadamards == (1 << n) - 1
+        self.start = Gates([first.chains.get(q, ()) for q in range(n)], device) if block.fresh and not uniform else None
+        self.ops: list[_Rotate | _Hadamard | _Phase | _Permute] = []
+        cells: dict[bool, list[list[Chain]]] = {False: [], True: []}
+        built: dict[Any, Any] = {}  # repeated layers share their tables
+        for stage in block.stages:
+            if not (block.fresh and stage is first and (uniform or stage.chains)):
+                self._add_local(stage, cells)
+            if stage.terms:
+                if stage.terms not in built:
+                    built[stage.terms] = _Phase(stage.terms, n, device)
+                self.ops.append(built[stage.terms])
+            if moves := stage.permutation:
+                if moves not in built:
+                    built[moves] = _Permute(Gather(moves.inverse(), device), Gather(moves, device))
+                self.ops.append(built[moves])
+        self.banks = {per_row: _Bank(some, device) for per_row, some in cells.items() if some}
+
+    def _add_local(self, stage: Stage, cells: dict[bool, list[list[Chain]]]) -> None:
+        for group in self.groups:
+            chains = [stage.chains.get(qubit, ()) for qubit in range(group.low, group.low + group.width)]
+            if any(chains):
+                per_row = any(map(is_per_row, chains))
+                self.ops.append(_Rotate(group, per_row, len(cells[per_row])))
+                cells[per_row].append(chains)
+            elif stage.hadamards >> group.low & (1 << group.width) - 1:
+                self.ops.append(
+                    _Hadamard(group, local.hadamard_matrix(stage.hadamards, group, self.dtype, self.device))
+                )
+
+    def _tables(self, values: Values) -> _Tables:
+        prepared = {per_row: bank.gates.prepare(values) for per_row, bank in self.banks.items()}
+        matrices = {per_row: bank.matrices(prepared[per_row], self.dtype) for per_row, bank in self.banks.items()}
+        return _Tables(self.start.prepare(values) if self.start else None, prepared, matrices)
+
+    def forward(self, values: Values, state: Tensor | None, keep: bool) -> tuple[Tensor | None, Tensor | None, Any]:
+        slices = row_slices(values.rows, self.num_qubits, self.device)
+        if len(slices) == 1:
+            return self.evolve(values, state)
+        states = empty(values.rows, 1 << self.num_qubits, self.dtype, self.device) if keep else None
+        parities = []
+        for rows in slices:
+            part, measured, _ = self.evolve(values.take(rows), None if state is None else state[rows])
+            if states is not None:
+                states[rows] = part
+            if measured is not None:
+                parities.append(measured)
+        return states, torch.cat(parities) if parities else None, None
+
+    def evolve(self, values: Values, state: Tensor | None) -> tuple[Tensor, Tensor | None, _Tables]:
+        """All the rows at once, in operations that autograd can follow."""
+        tables, size = self._tables(values), 1 << self.num_qubits
+        if tables.start is not None:
+            state = local.product_state(tables.start.column.to(self.dtype))
+        elif state is None:
+            state = torch.full((1, size), size**-0.5, dtype=self.dtype, device=self.device)
+        phase, factor = None, state
+        for op in self.ops:  # the state has one row until the first per-row operation
+            match op:
+                case _Rotate(group, per_row):
+                    state = local.apply(tables.matrix(op), state.expand(values.rows, -1) if per_row else state, group)
+                case _Hadamard(group, matrix):
+                    state = local.apply(matrix, state, group)
+                case _Permute(gather):
+                    state = gather(state)
+                case _Phase():
+                    phase, factor = op, factor if op is phase else op.factor(values, self.dtype)
+                    state = state * factor
+        if len(state) != values.rows:
+            state = state.expand(values.rows, -1).contiguous()
+        elif not self.ops and not self.block.fresh:
+            state = state.clone()
+        if self.parities is None:
+            return state, None, tables
+        squares = torch.addcmul(state.real.square(), state.imag, state.imag)
+        return state, self.parities.collect(squares).to(squares.dtype), tables
+
+    def backward(
+        self, values: Values, tables: Any, pair: Pair, weights: Tensor | None, sums: Values, carry: bool
+    ) -> None:
+        slices = row_slices(values.rows, self.num_qubits, self.device)
+        if len(slices) == 1:
+            self._undo(values, tables or self._tables(values), pair, weights, sums)
+            return
+        carried = [empty(values.rows, 1 << self.num_qubits, self.dtype, self.device) for _ in range(2 * carry)]
+        for rows in slices:
+            some = values.take(rows)
+            part = Pair(pair.state[rows], None if pair.cotangent is None else pair.cotangent[rows])
+            self._undo(some, self._tables(some), part, None if weights is None else weights[rows], sums.take(rows))
+            for whole, tensor in zip(carried, (part.state, part.cotangent)):
+                whole[rows] = tensor
+        pair.state, pair.cotangent = carried or (None, None)
+
+    def _undo(self, values: Values, tables: _Tables, pair: Pair, weights: Tensor | None, sums: Values) -> None:
+        if weights is not None and self.parities is not None:
+            seed = pair.state * self.parities.spread(2 * weights.double()).to(weights.dtype)
+            pair.cotangent = seed if pair.cotangent is None else seed + pair.cotangent
+        wanted = {per_row: bank.gates.halves.are_wanted(sums) for per_row, bank in self.banks.items()}
+        outer: dict[bool, list[Tensor]] = {per_row: [] for per_row in self.banks}
+        for op in reversed(self.ops):
+            match op:
+                case _Rotate(group, per_row):
+                    matrix = tables.matrix(op).mH.resolve_conj()
+                    if wanted[per_row]:
+                        outer[per_row].append(self._outer(pair, group, len(matrix), self.banks[per_row].width))
+                    pair.state = local.apply(matrix, pair.state, group)
+                    pair.cotangent = local.apply(matrix, pair.cotangent, group)
+                case _Hadamard(group, matrix):
+                    pair.state = local.apply(matrix, pair.state, group)
+                    pair.cotangent = local.apply(matrix, pair.cotangent, group)
+                case _Permute(_, gather):
+                    pair.state = gather(pair.state)
+                    pair.cotangent = gather(pair.cotangent)
+                case _Phase():
+                    if op.turns.are_wanted(sums):
+                        op.deposit(pair.state, pair.cotangent, values, sums)
+                    factor = op.factor(values, self.dtype).conj_physical()
+                    pair.state = pair.state * factor
+                    pair.cotangent = pair.cotangent * factor
+        for per_row, some in outer.items():
+            if some:
+                torque = local.torques(torch.stack(some[::-1], 1)).flatten(1, 2).permute(2, 0, 1).double()
+                self.banks[per_row].gates.deposit(torque, tables.prepared[per_row], values, sums)
+        if self.start is not None and tables.start is not None and self.start.halves.are_wanted(sums):
+            rows = tables.start.column.shape[1]
+            torque = torch.cat([local.torques(self._outer(pair, g, rows, g.width)) for g in self.groups], 1)
+            self.start.deposit(torque.permute(2, 0, 1).double(), tables.start, values, sums)
+
+    @staticmethod
+    def _outer(pair: Pair, group: Group, rows: int, width: int) -> Tensor:
+        sums, spare = local.outer_sums(pair.state, pair.cotangent, group, rows), (1 << width) - (1 << group.width)
+        return torch.nn.functional.pad(sums, (0, spare, 0, spare)) if spare else sums

@@ -1,0 +1,1 @@
+"""Planning, execution, gradients and measurements. Nothing here knows a framework."""

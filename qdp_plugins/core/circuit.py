@@ -1,0 +1,33 @@
+"""A plan together with its numbers."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from qdp_plugins.core.planner import Plan
+
+
+class Circuit(NamedTuple):
+    """The tensors may be on any device, of any real dtype (operands complex too), and may need gradients."""
+
+    plan: Plan
+    rows: int
+    per_row: Tensor | None = None  # [rows, columns]
+    shared: Tensor | None = None  # [entries]
+    operands: tuple[Tensor, ...] = ()  # each [rows or 1, ...], for Load and Dense layers
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in (self.per_row, self.shared, *self.operands) if tensor is not None]
+
+    def take(self, rows: slice) -> "Circuit":
+        return self._replace(
+            rows=len(range(self.rows)[rows]),
+            per_row=None if self.per_row is None else self.per_row[rows],
+            operands=tuple(operand[rows] if len(operand) == self.rows else operand for operand in self.operands),
+        )
+
+
+class Outcome(NamedTuple):
+    states: Tensor | None  # [rows, 2^n], if the plan asks for them
+    expectations: Tensor | None  # [rows, words], real, if the plan has words

@@ -1,0 +1,32 @@
+"""What can be read from [rows, 2^n] states. Where qubits are listed, the first is the result's lowest bit."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from qdp_plugins.backends.axes import to_last
+from qdp_plugins.backends.tensors import matmul
+
+
+def probabilities(states: Tensor, qubits: Sequence[int] | None = None) -> Tensor:
+    """[rows, 2^k]."""
+    squares = torch.addcmul(states.real.square(), states.imag, states.imag)
+    if qubits is None:
+        return squares
+    grouped = to_last(squares, tuple(qubits))
+    return grouped[:, 0] if grouped.shape[1] == 1 else grouped.sum(1)
+
+
+def density_matrix(states: Tensor, qubits: Sequence[int]) -> Tensor:
+    """[rows, 2^k, 2^k]."""
+    grouped = to_last(states, tuple(qubits))
+    return matmul(grouped.mT, grouped.conj())
+
+
+def sample(weights: Tensor, shots: int, generator: torch.Generator) -> Tensor:
+    """[rows, shots] outcomes, drawn on the device of the [rows, outcomes] weights, whose rows need not sum to 1."""
+    edges = weights.detach().cumsum(1, dtype=torch.float64)
+    draws = torch.rand(len(edges), shots, dtype=torch.float64, device=edges.device, generator=generator)
+    # An outcome of weight 0 has an empty interval, so it is never drawn.
+    return torch.searchsorted(edges, draws * edges[:, -1:], right=True).clamp_(max=edges.shape[1] - 1)

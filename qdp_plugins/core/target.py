@@ -1,0 +1,113 @@
+"""Where and how precisely a circuit runs."""
+
+import os
+import shutil
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple, cast
+
+import torch
+
+from qdp_plugins.backends import Backend
+
+BACKENDS = ("triton", "torch")
+TILE_QUBITS = 12  # the most qubits that one Triton program holds in registers
+
+
+class Target(NamedTuple):
+    dtype: torch.dtype  # complex64 or complex128
+    device: torch.device
+    backend_name: str
+    tile_qubits: int
+
+    @property
+    def backend(self) -> Backend:
+        return _backend(self.backend_name)
+
+
+@cache
+def _backend(name: str) -> Backend:
+    return cast(Backend, import_module(f"qdp_plugins.backends.{name}"))
+
+
+def resolve_target(*tensors: torch.Tensor, dtype: Any = None, device: Any = None, backend: str | None = None) -> Target:
+    """The widest of the tensors sets the precision, and one on a GPU sets the device, unless these are given."""
+    if dtype is None:
+        single = tensors and all(tensor.dtype in _SINGLE for tensor in tensors)
+        dtype = torch.complex64 if single else torch.complex128
+    if device is None:
+        device = next((tensor.device for tensor in tensors if tensor.is_cuda), None) or default_device()
+    else:
+        device = as_device(device)
+    return Target(as_complex_dtype(dtype), device, backend or choose_backend(device)[0], TILE_QUBITS)
+
+
+_SINGLE = {torch.float16, torch.bfloat16, torch.float32, torch.complex32, torch.complex64}
+_COMPLEX = {"complex64": torch.complex64, "complex128": torch.complex128, "complex": torch.complex128}
+
+
+def as_complex_dtype(dtype: Any) -> torch.dtype:
+    """From torch's, NumPy's or JAX's dtype, or from its name."""
+    if dtype is torch.complex64 or dtype is torch.complex128:
+        return dtype
+    name = getattr(dtype, "__name__", str(dtype))
+    if name not in _COMPLEX:
+        raise ValueError(f"States are complex64 or complex128, got {name}. Pass one of those two.")
+    return _COMPLEX[name]
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if _has_gpu() else torch.device("cpu")
+
+
+def as_device(device: Any) -> torch.device:
+    try:
+        device = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"Unknown device {device!r}. Use 'cpu', 'cuda' or 'cuda:N'.") from error
+    if device.type != "cuda":
+        return torch.device(device.type) if device.type == "cpu" else device
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(
+            f"Device '{device}' was asked for, but torch sees {torch.cuda.device_count()} GPUs. "
+            "Leave the device out to use the best one present."
+        )
+    return default_device() if device.index is None else device
+
+
+@cache
+def _has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+def choose_backend(device: torch.device) -> tuple[str, str]:
+    """The backend's name, and the reason for it."""
+    asked = os.environ.get("QDP_BACKEND")
+    if asked and asked not in BACKENDS:
+        raise ValueError(f"QDP_BACKEND is {asked!r}. Set it to 'triton' or 'torch', or unset it.")
+    if asked == "torch":
+        return "torch", "QDP_BACKEND asks for it"
+    obstacle = triton_obstacle(device)
+    if obstacle is None:
+        return "triton", "the data is on a GPU" if device.type == "cuda" else "TRITON_INTERPRET=1 runs it on the CPU"
+    if asked:
+        raise ValueError(f"QDP_BACKEND asks for Triton, but {obstacle}. Unset it to use the torch backend.")
+    return "torch", obstacle
+
+
+def triton_obstacle(device: torch.device) -> str | None:
+    """Why the Triton kernels cannot run on this device, if they cannot."""
+    interpreted = device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
+    if device.type != "cuda" and not interpreted:
+        return "the device is not a GPU" if _has_gpu() else "torch sees no GPU"
+    return _missing_tool(needs_compiler=not interpreted)
+
+
+@cache
+def _missing_tool(needs_compiler: bool) -> str | None:
+    if find_spec("triton") is None:
+        return "Triton is not installed"
+    if needs_compiler and not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        return "Triton needs a C compiler to launch kernels, and neither gcc nor clang is on the PATH"
+    return None

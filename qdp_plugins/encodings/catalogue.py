@@ -1,0 +1,107 @@
+"""The encodings. Each is one function from features to layers, and its keyword arguments are its options."""
+
+import math
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from qdp_plugins.core.gates import hadamards, in_basis, parity_shift, phase_shift, rotations
+from qdp_plugins.encodings import options as check
+from qdp_plugins.encodings import widths
+from qdp_plugins.encodings.entanglement import entangled_tuples
+from qdp_plugins.encodings.features import Features
+from qdp_plugins.layers import Layer, Load, Phase, Term
+
+
+def amplitude(x: Features) -> list[Layer]:
+    return [Load(tuple(x.qubits), 0, "normalise")]
+
+
+def basis(x: Features) -> list[Layer]:
+    return [Load(tuple(x.qubits), 0, "index")]
+
+
+def angle(x: Features) -> list[Layer]:
+    return [rotations("Y", x.qubits, (2 * feature for feature in x))]
+
+
+def phase(x: Features) -> list[Layer]:
+    return [hadamards(x.qubits), *(phase_shift([k], x[k]) for k in x.qubits)]
+
+
+def iqp_z(x: Features) -> list[Layer]:
+    return [*phase(x), hadamards(x.qubits)]
+
+
+def iqp(x: Features) -> list[Layer]:
+    pairs = enumerate(combinations(x.qubits, 2), start=x.num_qubits)
+    return [*phase(x), *(phase_shift(pair, x[k]) for k, pair in pairs), hadamards(x.qubits)]
+
+
+def angle_embedding(x: Features, rotation: str = "X") -> list[Layer]:
+    return [rotations(check.one_of("rotation", rotation, "XYZ"), x.qubits, x)]
+
+
+def iqp_embedding(x: Features, n_repeats: int = 1, pattern: Any = None) -> list[Layer]:
+    pairs = combinations(x.qubits, 2) if pattern is None else check.qubit_tuples("pattern", pattern, 2, x.num_qubits)
+    terms = [Term(1 << k, x[k]) for k in x.qubits] + [Term(1 << j | 1 << k, x.product([j, k])) for j, k in pairs]
+    repeat: list[Layer] = [hadamards(x.qubits), Phase(tuple(terms))]
+    return repeat * check.count("n_repeats", n_repeats)
+
+
+def pauli_feature_map(
+    x: Features,
+    reps: int = 2,
+    entanglement: Any = "full",
+    alpha: float = 2.0,
+    paulis: Any = None,
+    data_map_func: Any = None,
+) -> list[Layer]:
+    labels = check.pauli_labels(("Z", "ZZ") if paulis is None else paulis, x.num_qubits)
+    alpha = check.real("alpha", alpha)
+    layers: list[Layer] = []
+    for rep in range(check.count("reps", reps)):
+        layers.append(hadamards(x.qubits))
+        for label in labels:
+            for qubits in entangled_tuples(entanglement, x.num_qubits, len(label), rep):
+                if data_map_func is not None:
+                    phi = x.apply(check.function("data_map_func", data_map_func), qubits)
+                else:  # x for one qubit, else the product of (pi - x)
+                    phi = x[qubits[0]] if len(qubits) == 1 else (-1) ** len(qubits) * x.product(qubits, -math.pi)
+                active = [(letter, qubit) for letter, qubit in zip(reversed(label), qubits) if letter != "I"]
+                if active:
+                    layers += in_basis(active, parity_shift((qubit for _, qubit in active), alpha * phi))
+    return layers
+
+
+def z_feature_map(
+    x: Features, reps: int = 2, entanglement: Any = "full", alpha: float = 2.0, data_map_func: Any = None
+) -> list[Layer]:
+    return pauli_feature_map(x, reps, entanglement, alpha, ["Z"], data_map_func)
+
+
+def zz_feature_map(
+    x: Features, reps: int = 2, entanglement: Any = "full", alpha: float = 2.0, data_map_func: Any = None
+) -> list[Layer]:
+    return pauli_feature_map(x, reps, entanglement, alpha, ["Z", "ZZ"], data_map_func)
+
+
+class Entry(NamedTuple):
+    layers: Callable[..., list[Layer]]
+    qubits: widths.Rule = widths.one_per_qubit
+    bit_order: str = "little"
+
+
+CATALOGUE = {
+    "amplitude": Entry(amplitude, widths.amplitudes),
+    "basis": Entry(basis, widths.index_or_bits),
+    "angle": Entry(angle),
+    "phase": Entry(phase),
+    "iqp-z": Entry(iqp_z),
+    "iqp": Entry(iqp, widths.singles_and_pairs),
+    "angle-embedding": Entry(angle_embedding, widths.at_most_one_per_qubit, "big"),
+    "iqp-embedding": Entry(iqp_embedding, bit_order="big"),
+    "z-feature-map": Entry(z_feature_map),
+    "zz-feature-map": Entry(zz_feature_map),
+    "pauli-feature-map": Entry(pauli_feature_map),
+}

@@ -1,0 +1,108 @@
+"""An encoding with its width and options settled: the one description that every interface works from."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from qdp_plugins.core import memory
+from qdp_plugins.core.circuit import Circuit
+from qdp_plugins.core.gates import relabel
+from qdp_plugins.core.planner import PLANS_KEPT, Plan, make_plan
+from qdp_plugins.encodings import options as check
+from qdp_plugins.encodings.catalogue import CATALOGUE
+from qdp_plugins.encodings.features import Derived, Features, derive, with_derived
+from qdp_plugins.layers import Layer
+
+PRODUCT_STATES = {"angle", "phase", "iqp-z", "angle-embedding", "z-feature-map"}  # useful beyond any state's width
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    name: str
+    width: int
+    num_qubits: int
+    bit_order: str
+    layers: tuple[Layer, ...]  # feature k on qubit k, whatever the bit order; angles read per-row columns
+    derived: tuple[Derived, ...]
+
+    @property
+    def loads_data(self) -> bool:
+        """Whether the features are a Load's operand (amplitude, basis) and not angles."""
+        return self.name in ("amplitude", "basis")
+
+    @cached_property
+    def plan(self) -> Plan:
+        n = self.num_qubits
+        reverse = self.bit_order == "big" and not self.loads_data
+        return make_plan(n, relabel(self.layers, lambda qubit: n - 1 - qubit) if reverse else self.layers)
+
+    def row_values(self, row: Sequence[Any]) -> list[Any]:
+        """What `Angle.evaluate` needs to write the layers as a framework's gates."""
+        return [*row, *derive(self.derived, row)]
+
+    def data(self, features: Tensor) -> Tensor:
+        """From [rows, width] features, the layers' per-row values or the Load's operand."""
+        if features.is_complex() and self.name != "amplitude":
+            raise ValueError(f"'{self.name}' takes real features, got complex ones. Only 'amplitude' takes those.")
+        if self.name != "basis":
+            return with_derived(self.derived, features)
+        if self.width == 1:
+            return features[:, 0]
+        places = torch.arange(self.width, device=features.device)
+        indices = (features.long() << (places.flip(0) if self.bit_order == "big" else places)).sum(1)
+        return indices.masked_fill(((features != 0) & (features != 1)).any(1), -1)
+
+    def bind(self, features: Tensor) -> Circuit:
+        data = self.data(features)
+        if self.loads_data:
+            return Circuit(self.plan, len(features), operands=(data,))
+        return Circuit(self.plan, len(features), per_row=data)
+
+
+def find_encoding(
+    name: str,
+    width: int,
+    num_qubits: int | None = None,
+    bit_order: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Encoding:
+    """Cached by structure. Raises a ValueError for an unknown name or option, or a width that does not fit."""
+    if not isinstance(name, str):
+        check.one_of("encoding", name, CATALOGUE)
+    if num_qubits is not None:
+        num_qubits = check.count("num_qubits", num_qubits, least=1)
+    if bit_order is not None:
+        check.one_of("bit_order", bit_order, ("little", "big"))
+    if not options:
+        return _cached(name, width, num_qubits, bit_order)
+    settled = {key: check.frozen(value) for key, value in options.items()}
+    # A function's answer may change between calls, and it decides the structure.
+    build = _cached.__wrapped__ if callable(settled.get("entanglement")) else _cached
+    return build(name, width, num_qubits, bit_order, **settled)
+
+
+def option_names(name: str) -> list[str]:
+    return list(inspect.signature(CATALOGUE[check.one_of("encoding", name, CATALOGUE)].layers).parameters)[1:]
+
+
+@lru_cache(maxsize=PLANS_KEPT, typed=True)
+def _cached(name: str, width: int, num_qubits: int | None, bit_order: str | None, /, **options: Any) -> Encoding:
+    known = option_names(name)
+    for key in options:
+        if key not in known:
+            remedy = f"Its options are: {', '.join(known)}." if known else "It takes none."
+            raise ValueError(f"'{name}' has no option {key!r}. {remedy}")
+    if width == 0:
+        raise ValueError(f"'{name}' needs at least one feature per row, got none.")
+    entry = CATALOGUE[name]
+    num_qubits = entry.qubits(name, width, num_qubits)
+    if name not in PRODUCT_STATES or num_qubits > width:
+        memory.require_width(num_qubits)
+    features = Features(width, num_qubits)
+    layers = tuple(entry.layers(features, **options))
+    return Encoding(name, width, num_qubits, bit_order or entry.bit_order, layers, tuple(features.derived))

@@ -1,0 +1,68 @@
+"""The features' shape and values: which are rows, and which can never become a state."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from qdp_plugins.encodings.encoding import Encoding
+
+
+def as_rows(features: Tensor, encoding: object, num_qubits: int | None) -> tuple[Tensor, bool]:
+    """[rows, width] features, and whether they came as a batch. For 'basis', 1-D input is a batch of indices."""
+    if features.ndim == 2:
+        return features, True
+    if features.ndim < 2 and isinstance(encoding, str) and encoding == "basis":
+        if num_qubits is None:
+            raise ValueError("'basis' needs num_qubits to encode indices. Pass it, or give rows of bits in 2-D.")
+        return features.reshape(-1, 1), features.ndim == 1
+    if features.ndim < 2:
+        return features.reshape(1, -1), False
+    raise ValueError(
+        f"Features must be one row or [rows, features], got shape {list(features.shape)}. "
+        "Flatten each sample first, as in x.reshape(len(x), -1)."
+    )
+
+
+def check_features(features: Tensor, encoding: Encoding | None = None, first_row: int = 0) -> None:
+    """Raises a ValueError that names the first bad row of [rows, width] features.
+
+    Without an encoding, any finite row is good. On a GPU this reads back, so hot paths call it only after a result
+    has come out as NaN.
+    """
+    features = torch.func.debug_unwrap(features).detach()
+    features = features.reshape(-1, features.shape[-1]) if features.ndim != 2 else features
+    if not (features.is_floating_point() or features.is_complex()):
+        features = features.long()
+    faults = [(int(fault.bad.any(1).byte().argmax()), fault) for fault in _rules(features, encoding) if fault.bad.any()]
+    if faults:
+        row, (bad, rule, remedy) = min(faults, key=lambda pair: pair[0])
+        column = int(bad[row].byte().argmax())
+        found = f"{features[row, column].item()}" + (f" in column {column}" if bad.shape[1] > 1 else "")
+        found = "only zeros" if not features[row].any() else found
+        raise ValueError(f"{rule}, but row {first_row + row} has {found}. {remedy}")
+
+
+class _Rule(NamedTuple):
+    bad: Tensor  # [rows, width or 1]
+    rule: str
+    remedy: str
+
+
+def _rules(features: Tensor, encoding: Encoding | None) -> Iterator[_Rule]:
+    yield _Rule(~features.isfinite(), "Features must be finite", "Fill or drop such values first.")
+    if encoding is None or not encoding.loads_data:
+        return
+    if encoding.name == "amplitude":
+        zero = (features == 0).all(1, keepdim=True)
+        yield _Rule(zero, "'amplitude' needs a non-zero row to normalise", "Drop the row, or add a constant feature.")
+    elif encoding.width > 1:
+        yield _Rule((features != 0) & (features != 1), "Bits must be 0 or 1", "To encode indices, pass one per row.")
+    else:
+        size = 1 << encoding.num_qubits
+        yield _Rule(
+            (features < 0) | (features.double() >= size) | (features % 1 != 0),
+            f"A basis index on {encoding.num_qubits} qubits is a whole number from 0 to {size - 1}",
+            "Round or shift the indices, or raise num_qubits.",
+        )

@@ -1,0 +1,174 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from qdp_plugins.backends.torch import chunks
+from qdp_plugins.core import memory, planner
+from qdp_plugins.core.circuit import Circuit
+from qdp_plugins.core.execution import execute, measure_in_chunks, product_factors
+from qdp_plugins.core.measurements import probabilities
+from qdp_plugins.core.planner import make_plan
+from qdp_plugins.core.target import resolve_target
+from qdp_plugins.encodings import find_encoding
+from tests.core.reference import expectations, random_circuit, random_words, simulate
+
+MODES = ["state", "z", "paulis", "everything"]
+
+
+def both_ways(seed, n, rows, length, mode, dtype=torch.complex128, **options):
+    """A random circuit as two functions of its tensors, ours and the reference, and those tensors."""
+    layers, tensors = random_circuit(seed, n, rows, length, **options)
+    words = [] if mode == "state" else random_words(seed, n, diagonal=mode == "z")
+    plan = make_plan(n, layers, words, states=mode in ("state", "everything"))
+
+    def flat(states, values):
+        parts = [torch.view_as_real(states).flatten(1)] if plan.states else []
+        return torch.cat([*parts, *([values] if words else [])], 1).cpu().double()
+
+    def ours(per_row, shared, *operands):
+        return flat(*execute(Circuit(plan, rows, per_row, shared, operands), resolve_target(dtype=dtype)))
+
+    def theirs(per_row, shared, *operands):
+        states = simulate(n, layers, rows, per_row, shared, operands)
+        return flat(states, words and expectations(states, words))
+
+    return ours, theirs, tensors
+
+
+def gradients(function, tensors):
+    leaves = [tensor.clone().requires_grad_() for tensor in tensors]
+    result = function(*leaves)
+    weights = torch.randn(result.shape, dtype=result.dtype, generator=torch.Generator().manual_seed(1))
+    loss = (result * weights).sum() + 0 * leaves[0].sum()
+    return result, torch.autograd.grad(loss, leaves, materialize_grads=True)
+
+
+def assert_same(ours, theirs, tensors, tolerance=1e-11):
+    assert_close(gradients(ours, tensors), gradients(theirs, tensors), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_circuits_match_in_values_and_gradients(backend, small_tiles, seed):
+    assert_same(*both_ways(seed, n=1 + seed % 7, rows=1 + seed % 3, length=2 + seed % 11, mode=MODES[seed % 4]))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_wide_fused_circuits_match(backend, small_tiles, seed):
+    assert_same(*both_ways(seed, n=6 + seed % 3, rows=1, length=10, mode=MODES[seed % 4], fused_only=True))
+
+
+@pytest.mark.parametrize("n", [2, 8, 9, 10, 11])
+def test_full_size_tiles_match_in_single_precision(backend, n):
+    ours, theirs, tensors = both_ways(n, n, 2, 10, MODES[n % 4], torch.complex64)
+    singles = [tensor.to(torch.complex64 if tensor.is_complex() else torch.float32) for tensor in tensors]
+    assert_same(ours, theirs, singles, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_the_planner_keeps_a_circuit_s_meaning(seed):
+    ours, theirs, tensors = both_ways(seed, 1 + seed % 5, 2, seed % 30, MODES[seed % 4], fused_only=True)
+    assert_close(ours(*tensors), theirs(*tensors), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_deep_circuits_are_cut_into_blocks(backend, monkeypatch, seed):
+    monkeypatch.setattr(planner, "STAGES_PER_BLOCK", 2)
+    assert_same(*both_ways(seed, 3, 2, 20, MODES[seed], fused_only=True))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_torch_backend_takes_rows_a_few_at_a_time(monkeypatch, seed):
+    monkeypatch.setenv("QDP_BACKEND", "torch")
+    monkeypatch.setattr(chunks, "rows_at_once", lambda *_: 2)
+    assert_same(*both_ways(seed, 4, 5, 12, MODES[seed % 4]))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_finite_differences_confirm_the_gradients(mode):
+    ours, _, tensors = both_ways(7, 3, 2, 12, mode, fused_only=True)
+    assert torch.autograd.gradcheck(ours, [tensor.requires_grad_() for tensor in tensors], nondet_tol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_second_derivatives_are_exact(backend, seed):
+    ours, theirs, tensors = both_ways(seed, 3, 2, 8, MODES[seed % 4])
+
+    def squared_gradient(function):
+        def result(*leaves):
+            loss = function(*leaves).sin().sum() + 0 * leaves[0].sum()
+            first = torch.autograd.grad(loss, leaves, create_graph=True, materialize_grads=True)
+            return sum((grad * grad.conj()).real.sum() for grad in first)
+
+        return result
+
+    assert_same(squared_gradient(ours), squared_gradient(theirs), tensors, tolerance=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_torch_func_transforms(backend, seed):
+    ours, theirs, tensors = both_ways(seed, 2, 2, 8, MODES[seed % 4])
+    which = 1 + seed % (len(tensors) - 1)
+    stacked = [
+        torch.stack([t, t * 1j if t.is_complex() else t * 0.5]) if k == which else t for k, t in enumerate(tensors)
+    ]
+    dims = tuple(0 if k == which else None for k in range(len(tensors)))
+
+    def transformed(function):
+        loss = torch.func.grad(lambda *some: function(*some).sin().sum(), tuple(range(len(tensors))))
+        return (
+            torch.vmap(function, dims)(*stacked),
+            torch.vmap(loss, dims)(*stacked),
+            torch.func.jacrev(lambda *two: function(*two, *tensors[2:]), (0, 1))(*tensors[:2]),
+            torch.func.grad(lambda *some: loss(*some)[1].square().sum(), 1)(*tensors),
+        )
+
+    assert_close(transformed(ours), transformed(theirs), rtol=1e-9, atol=1e-9)
+
+
+def test_forward_mode_raises_and_never_drops_a_tangent():
+    ours, _, tensors = both_ways(3, 2, 2, 8, "z", fused_only=True)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        ours(tensors[0], torch.autograd.forward_ad.make_dual(tensors[1], torch.ones_like(tensors[1])))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_backward_can_run_twice(backend, small_tiles, mode):
+    ours, _, tensors = both_ways(2, 6, 1, 10, mode)
+    loss = ours(*(tensor.requires_grad_() for tensor in tensors)).sin().sum()
+    first, second = (torch.autograd.grad(loss, tensors, retain_graph=True, allow_unused=True) for _ in range(2))
+    assert_close(first, second)
+
+
+def test_tables_built_in_inference_mode_serve_training_later(backend):
+    ours, theirs, tensors = both_ways(5, 3, 2, 8, "everything")
+    with torch.inference_mode():
+        ours(*tensors)
+    assert_same(ours, theirs, tensors)
+
+
+@pytest.mark.parametrize("states", [False, True])
+def test_a_batch_that_does_not_fit_runs_in_chunks(monkeypatch, states):
+    layers, tensors = random_circuit(1, 6, 40, 10)
+    plan = make_plan(6, layers, random_words(1, 6, diagonal=True), states)
+    seen = []
+
+    def measure(outcome):
+        seen.append(len(outcome.expectations))
+        return [outcome.expectations, *([probabilities(outcome.states, [2])] if states else [])]
+
+    def run(per_row, shared, *operands):
+        circuit = Circuit(plan, 40, per_row, shared, operands)
+        return torch.cat(list(measure_in_chunks(circuit, resolve_target(), measure)), 1).cpu()
+
+    whole = gradients(run, tensors)
+    monkeypatch.setattr(memory, "fits", lambda size, device: size <= 100_000)
+    monkeypatch.setattr(memory, "available", lambda device: 100_000)
+    seen.clear()
+    assert_close(gradients(run, tensors), whole)
+    assert 1 < max(seen) < 40
+
+
+def test_product_factors_need_no_state_vector():
+    x = torch.rand(3, 784, dtype=torch.float64)
+    factors = product_factors(find_encoding("angle", 784).bind(x), resolve_target(x)).cpu()
+    assert_close(factors, torch.stack([x.cos(), x.sin()], 2) + 0j)
