@@ -1,0 +1,1 @@
+"""Checks results, then times us beside the peers. Run `python -m benchmarks --help`."""
