@@ -1,0 +1,74 @@
+"""One row on Qiskit's `Statevector`."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from numbers import Real
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import library
+from qiskit.quantum_info import Statevector
+
+from qdp_plugins.api.crosscheck.recipes import gates_of, mapped, plain_entanglement
+from qdp_plugins.api.crosscheck.references import Job, Reference, widened
+from qdp_plugins.core.arrays import as_tensor
+
+FEATURE_MAPS = {
+    "z-feature-map": library.z_feature_map,
+    "zz-feature-map": library.zz_feature_map,
+    "pauli-feature-map": library.pauli_feature_map,
+}
+
+
+def simulate(job: Job, row: np.ndarray) -> Reference:
+    n = job.num_qubits
+    if job.name == "amplitude":
+        # StatePreparation's synthesis rounds small amplitudes away, so it cannot judge to 1e-12.
+        return Reference(Statevector(library.Initialize(np.pad(row, (0, (1 << n) - len(row))), normalize=True)).data)
+    circuit = QuantumCircuit(n)
+    if job.name is None:
+        circuit = _users_circuit(job, row)
+    elif job.name == "basis":
+        label = "".join(str(int(bit)) for bit in row[::-1])
+        circuit.prepare_state(label if len(row) > 1 else int(row[0]))
+    elif job.name in FEATURE_MAPS and job.angle_scale == 1:
+        circuit = _feature_map(job, row)
+    else:
+        for name, qubits, angles in gates_of(job, row):
+            getattr(circuit, name)(*angles, *qubits)
+    radians = list(_radians(circuit))
+    return Reference(Statevector(circuit).data, sum(radians), len(radians))
+
+
+def _feature_map(job: Job, row: np.ndarray) -> QuantumCircuit:
+    options = dict(job.options)
+    options["entanglement"] = partial(plain_entanglement, options.get("entanglement", "full"), job.num_qubits)
+    if options.get("paulis") is not None:
+        options["paulis"] = list(options["paulis"])
+    if data_map := options.get("data_map_func"):  # on numbers, since Qiskit's symbols lack most of NumPy's functions
+        options["data_map_func"] = lambda symbols: mapped(data_map, [row[symbol.index] for symbol in symbols])
+    circuit = FEATURE_MAPS[job.encoding](job.num_qubits, **options)
+    return circuit.assign_parameters([row[symbol.index] for symbol in circuit.parameters])
+
+
+def _users_circuit(job: Job, row: np.ndarray) -> QuantumCircuit:
+    circuit, inputs, weights = job.encoding, job.options.get("inputs"), job.options.get("weights")
+    values = {}
+    if isinstance(weights, Mapping):
+        values = {symbol: float(value) for symbol, value in weights.items()}
+    inputs = [symbol for symbol in circuit.parameters if symbol not in values] if inputs is None else inputs
+    values.update(zip(inputs, row.tolist()))
+    if weights is not None and not isinstance(weights, Mapping):
+        others = [symbol for symbol in circuit.parameters if symbol not in values]
+        values.update(zip(others, widened(as_tensor(weights)).ravel().tolist()))
+    return circuit.assign_parameters(values, strict=False)
+
+
+def _radians(circuit: QuantumCircuit) -> Iterator[float]:
+    """The sum of absolute angles for each gate that `Statevector` applies."""
+    for instruction in circuit.data:
+        operation = instruction.operation
+        if not hasattr(operation, "__array__") and getattr(operation, "definition", None) is not None:
+            yield from _radians(operation.definition)
+        else:
+            yield sum(abs(float(value)) for value in instruction.params if isinstance(value, Real))
