@@ -1,0 +1,57 @@
+"""One tile from two sets of points, differentiably, in memory that the points and the tile bound."""
+
+import math
+from collections.abc import Callable
+from itertools import combinations_with_replacement, product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from qdp_plugins.core.gram.kinds import Space
+from qdp_plugins.core.transforms import is_traced
+
+# How many numbers a block of the backward pass may hold: on the CPU, what stays in cache.
+CPU_ENTRIES, GPU_ENTRIES = 1 << 20, 1 << 23
+
+
+def compare(space: Space, x: Tensor, y: Tensor | None) -> Tensor:
+    return _Compare.apply(space, x, y) if is_traced(x, y) else space.compare(x, y)
+
+
+def map_in_turn(function: Callable[..., Tensor], size: int, dims: Any, *arguments: Any) -> tuple[Tensor, int]:
+    """A vmap rule that loops: each mapped entry is a whole matrix of work."""
+    calls = ([a if dim is None else a.select(dim, k) for a, dim in zip(arguments, dims)] for k in range(size))
+    return torch.stack([function(*call) for call in calls]), 0
+
+
+class _Compare(torch.autograd.Function):
+    @staticmethod
+    def forward(space: Space, x: Tensor, y: Tensor | None) -> Tensor:
+        return space.compare(x, y)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.space = inputs[0]
+        ctx.save_for_backward(*inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, y = ctx.saved_tensors
+        step = max(1, math.isqrt((CPU_ENTRIES if x.is_cpu else GPU_ENTRIES) // ctx.space.pair_entries))
+        xs, ys = x.split(step), (x if y is None else y).split(step)
+        x_grads: list[Any] = [0] * len(xs)
+        y_grads: list[Any] = x_grads if y is None else [0] * len(ys)
+        blocks: Any = product(range(len(xs)), range(len(ys)))
+        if y is None:  # the lower triangle mirrors the upper one, and the diagonal is constant
+            grad, blocks = (grad + grad.mH).triu(1), combinations_with_replacement(range(len(xs)), 2)
+        for i, j in blocks:
+            seed = grad[i * step : (i + 1) * step, j * step : (j + 1) * step]
+            x_grad, y_grad = torch.func.vjp(ctx.space.plain, xs[i], ys[j])[1](seed)
+            x_grads[i] = x_grads[i] + x_grad
+            y_grads[j] = y_grads[j] + y_grad
+        return None, torch.cat(x_grads), None if y is None else torch.cat(y_grads)
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[Any, ...], space: Space, x: Tensor, y: Tensor | None) -> tuple[Tensor, int]:
+        return map_in_turn(lambda *points: compare(space, *points), info.batch_size, dims[1:], x, y)
