@@ -1,0 +1,97 @@
+"""Sums of parity terms over a tile. They are the Walsh transform of the terms' coefficients, so their cost hardly
+depends on how many terms there are, or on how many qubits each has.
+
+A list of terms is its length, where its lookup starts, a list of angles (see angles.py), and two more arrays: each
+term's mask outside the tile, and its mask within it plus 2^16 times the place of the first term to share that mask.
+Terms come sorted by the latter mask, and go K at a time. For each such chunk, the lookup holds 2^T int16: the place
+of the last term with that mask, or -1.
+"""
+
+import triton
+import triton.language as tl
+
+from qdp_plugins.backends.triton.kernels.angles import deposit, evaluate
+from qdp_plugins.backends.triton.kernels.numbers import cis, is_odd, whole_turns
+from qdp_plugins.backends.triton.kernels.tile import walsh
+
+
+@triton.jit
+def _chunk(terms: tl.tensor, count: tl.tensor, start: tl.tensor, tile: tl.tensor, K: tl.constexpr):
+    """Pointers to K terms' angles, which of them exist, which change sign in this tile, and their inner masks."""
+    term = start + tl.arange(0, K)
+    angles, live = terms + 2 + term, term < count
+    negative = is_odd(tl.load(angles + 3 * count, live, other=0).to(tl.int32) & tile, 31)
+    return angles, live, negative, tl.load(angles + 4 * count, live, other=0).to(tl.int32)
+
+
+@triton.jit
+def _scatter(coefficients: tl.tensor, inner: tl.tensor, lookup: tl.tensor, TYPE: tl.constexpr, T: tl.constexpr):
+    """[2^T]: the coefficients added up by mask, as differences of one running sum."""
+    running = tl.cumsum(coefficients, 0)
+    sums = running - tl.gather(running - coefficients, inner >> 16, 0)
+    if TYPE == tl.int32:
+        sums = (sums + (1 << 31)) >> 32
+    last = tl.load(lookup + tl.arange(0, 1 << T)).to(tl.int32)
+    return tl.where(last >= 0, tl.gather(sums.to(TYPE), tl.maximum(last, 0), 0), 0)
+
+
+@triton.jit
+def phase_factor(terms: tl.tensor, context: tl.tuple, values: tl.tuple, REAL: tl.constexpr, SIZES: tl.constexpr):
+    """exp(2 pi i sum of +-angle), or NaN throughout if an angle is not finite."""
+    T: tl.constexpr = SIZES[0]
+    K: tl.constexpr = SIZES[2]
+    TURNS: tl.constexpr = tl.int32 if REAL == tl.float32 else tl.int64
+    lookups, tile = context
+    count, lookup = tl.load(terms).to(tl.int32), lookups + tl.load(terms + 1)
+    turns, poison = tl.zeros([1 << T], TURNS), tl.zeros([K], REAL)
+    for start in range(0, count, K):
+        angles, live, negative, inner = _chunk(terms, count, start, tile, K)
+        whole, bad = whole_turns(evaluate(angles, count, live, values))
+        turns += _scatter(tl.where(negative, -whole, whole), inner, lookup + ((start // K) << T), TURNS, T)
+        poison += bad.to(REAL)
+    c, s = cis(walsh(turns, T, SIZES[1]))
+    return c + tl.sum(poison), s
+
+
+@triton.jit
+def spread(terms: tl.tensor, context: tl.tuple, values: tl.tuple, REAL: tl.constexpr, SIZES: tl.constexpr):
+    """[2^T]: the sum of +-angle."""
+    T: tl.constexpr = SIZES[0]
+    K: tl.constexpr = SIZES[2]
+    lookups, tile = context
+    count, lookup = tl.load(terms).to(tl.int32), lookups + tl.load(terms + 1)
+    total = tl.zeros([1 << T], REAL)
+    for start in range(0, count, K):
+        angles, live, negative, inner = _chunk(terms, count, start, tile, K)
+        size = evaluate(angles, count, live, values)
+        total += _scatter(tl.where(negative, -size, size), inner, lookup + ((start // K) << T), REAL, T)
+    return walsh(total, T, SIZES[1])
+
+
+@triton.jit
+def _picked(spectrum: tl.tensor, negative: tl.tensor, inner: tl.tensor):
+    sums = tl.gather(spectrum, inner & 0xFFFF, 0)
+    return tl.where(negative, -sums, sums)
+
+
+@triton.jit
+def measure(terms: tl.tensor, tile: tl.tensor, weights: tl.tensor, out: tl.tensor, SIZES: tl.constexpr):
+    """Adds each term's signed sum of the weights to the entry of `out` that its slot names."""
+    spectrum, count = walsh(weights, SIZES[0], SIZES[1]), tl.load(terms).to(tl.int32)
+    for start in range(0, count, SIZES[2]):
+        angles, live, negative, inner = _chunk(terms, count, start, tile, SIZES[2])
+        sums = _picked(spectrum, negative, inner).to(out.dtype.element_ty)
+        tl.atomic_add(out + (tl.load(angles, live, other=0) >> 2), sums, live, sem="relaxed")
+
+
+@triton.jit
+def pull_terms(
+    terms: tl.tensor, tile: tl.tensor, flow: tl.tensor, values: tl.tuple, sums: tl.tuple, SIZES: tl.constexpr
+):
+    """`flow` is the gradient of each amplitude's phase, in radians."""
+    spectrum, count = walsh(flow, SIZES[0], SIZES[1]), tl.load(terms).to(tl.int32)
+    for start in range(0, count, SIZES[2]):
+        angles, live, negative, inner = _chunk(terms, count, start, tile, SIZES[2])
+        deposit(
+            angles, count, live, _picked(spectrum, negative, inner).to(tl.float64) * 6.283185307179586, values, sums
+        )
