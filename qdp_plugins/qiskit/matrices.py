@@ -1,0 +1,43 @@
+"""Gates that only Qiskit can turn into a matrix."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from qiskit.quantum_info import Operator
+from torch import Tensor
+
+from qdp_plugins.core import memory
+from qdp_plugins.qiskit.state_prep import is_unbound
+
+
+def require_matrices(name: str, num_qubits: int, count: int = 1) -> None:
+    what = f"The matrix of '{name}' on {num_qubits} qubits" + (f", for {count:,} rows," if count > 1 else "")
+    size = 16 * (count + 3) << 2 * min(num_qubits, memory.MAX_QUBITS)  # building one takes a few more
+    memory.require(size, torch.device("cpu"), what, "Bind or decompose the gate first.")
+
+
+def matrix_of(operation: Any) -> np.ndarray:
+    require_matrices(operation.name, operation.num_qubits)
+    return np.array(Operator(operation).data)
+
+
+def is_unitary(matrix: np.ndarray) -> bool:
+    """To rounding. One vector with no pattern in it tells, for far less than a matrix product."""
+    probe = np.exp(1j * np.arange(1, len(matrix) + 1) ** 2)
+    return bool(np.abs((matrix @ probe).conj() @ matrix - probe.conj()).max() < 1e-13 * len(matrix))
+
+
+def matrices_by_row(operation: Any, values: Tensor) -> Tensor:
+    """[rows, 2^k, 2^k], from [rows, unbound params]. Each distinct row is bound on the host."""
+    require_matrices(operation.name, operation.num_qubits, 2 * len(values))
+    distinct, places = np.unique(values.numpy(force=True), axis=0, return_inverse=True)
+    size = 1 << operation.num_qubits
+    matrices = np.full((len(distinct), size, size), np.nan, complex)
+    for matrix, row in zip(matrices, distinct):
+        if np.isfinite(row).all():
+            bound, numbers = copy.deepcopy(operation), iter(row.tolist())
+            bound.params = [next(numbers) if is_unbound(value) else value for value in operation.params]
+            matrix[:] = matrix_of(bound)
+    return torch.from_numpy(matrices[places.ravel()])
