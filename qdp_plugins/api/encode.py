@@ -1,14 +1,16 @@
 """Features to state vectors."""
 
+import math
 from typing import Any
 
 from torch import Tensor
 
 from qdp_plugins.api.binding import bind
-from qdp_plugins.core.arrays import as_tensor, has_nan
+from qdp_plugins.core import memory
+from qdp_plugins.core.arrays import as_tensor, has_nan, plain_rows
 from qdp_plugins.core.execution import compute_states
 from qdp_plugins.core.target import Target, resolve_target
-from qdp_plugins.encodings import as_rows, check_features
+from qdp_plugins.encodings import as_rows, check_features, count_qubits
 
 
 def encode(
@@ -55,11 +57,29 @@ def encode_on(
     options: dict[str, Any],
 ) -> Tensor:
     features, batched = as_rows(features, encoding, num_qubits)
-    circuit, named = bind(features.to(target.device), encoding, num_qubits, bit_order, options)
+    if isinstance(encoding, str) and (options or features.shape[1] > memory.MAX_QUBITS):
+        _require_room(len(features), count_qubits(encoding, features.shape[1], num_qubits), target)
+    features = features.to(target.device)
+    circuit, named = bind(features, encoding, num_qubits, bit_order, options)
     states = compute_states(circuit, target)
-    # Backends turn a bad row's first amplitude into NaN, so good input costs one small read.
-    if validate and has_nan(states[:, 0]):
-        check_features(features, named)
-        row = int(states[:, 0].isnan().byte().argmax())
-        raise ValueError(f"An angle computed from row {row} is not finite. Rescale the features, or check the weights.")
+    if validate:
+        # In a named encoding a bad row's first amplitude is NaN, so good input costs one small read. A user's circuit
+        # may ignore a feature, or spoil only some amplitudes.
+        witness = states[:, 0] if named else states.detach().sum(1).where(features.isfinite().all(1), math.nan)
+        if has_nan(witness):
+            check_features(features, named)
+            row = int(plain_rows(witness[:, None]).isnan().byte().argmax())
+            raise ValueError(
+                f"An angle or amplitude computed from row {row} is not finite. "
+                "Rescale the features, or check the weights and any function of yours."
+            )
     return states if batched else states[0]
+
+
+def _require_room(rows: int, num_qubits: int, target: Target) -> None:
+    """Execution refuses too, but only after binding, which takes long for very wide rows and for derived angles."""
+    memory.require_width(num_qubits)
+    size = rows * target.dtype.itemsize << num_qubits
+    if not memory.fits(size, target.device):
+        what = f"The result for {rows:,} rows of {num_qubits} qubits"
+        memory.require(size, target.device, what, "Use fewer rows or qubits at a time, or single precision.")

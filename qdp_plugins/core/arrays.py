@@ -1,38 +1,45 @@
 """Users' numbers as torch tensors, without a copy where the layout allows."""
 
-import warnings
+import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-_NATIVE = {"f": (np.float16, np.float32, np.float64), "c": (np.complex64, np.complex128)}
+_TORCH_READS = {np.dtype(f"{kind}{size}").char for kind in "iu" for size in (1, 2, 4, 8)} | set("?efdFD")
+_WIDEST = {"i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
+_NEVER_NUMBERS = (str, bytes, np.datetime64, np.timedelta64)  # although some of them convert
 
 
 def as_tensor(data: Any, name: str = "Features") -> torch.Tensor:
     """From a tensor, a nested list, a NumPy, JAX or SciPy array, or a data frame. Never write to the result."""
     if isinstance(data, torch.Tensor):
-        return data if data.layout is torch.strided else data.to_dense()
+        data = data if data.layout is torch.strided else data.to_dense()
+        return data.float() if data.itemsize == 1 and data.is_floating_point() else data
     if _holds_tensors(data):
         parts = [as_tensor(part, name) for part in data]
         if len({part.shape for part in parts}) > 1:
             raise _ragged(data, name)
-        return torch.stack(parts)
+        device = next((part.device for part in parts if not part.is_cpu), "cpu")
+        return torch.stack([part.to(device) for part in parts])
     if _is_on_gpu(data):
-        return torch.from_dlpack(data)
+        return as_tensor(torch.from_dlpack(data))
     array = _as_numbers(data, name)
-    if array.flags.writeable:
-        return torch.from_numpy(array)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array)
+    if not array.flags.writeable:  # torch warns about these, and warning filters are shared between threads
+        layout = array.__array_interface__
+        array = np.asarray(
+            SimpleNamespace(__array_interface__={**layout, "data": (layout["data"][0], False)}, of=array)
+        )
+    return torch.from_numpy(array)
 
 
 def _holds_tensors(data: Any) -> bool:
-    """Looks through a flat list, or through the first row of a nested one."""
+    """Or masked arrays, whose masks NumPy would drop. Looks through a flat list, or the first row of a nested one."""
     if not isinstance(data, list | tuple) or not data:
         return False
-    return _holds_tensors(data[0]) or any(isinstance(item, torch.Tensor) for item in data)
+    kinds = set(map(type, data))
+    return _holds_tensors(data[0]) or any(issubclass(kind, torch.Tensor | np.ma.MaskedArray) for kind in kinds)
 
 
 def _is_on_gpu(data: Any) -> bool:
@@ -40,37 +47,53 @@ def _is_on_gpu(data: Any) -> bool:
     return hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in (cuda, rocm)
 
 
+def _is_mixed_frame(data: Any) -> bool:
+    """Whether these are numeric pandas columns that NumPy would box value by value: flags, or nullable numbers."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(data, pandas.DataFrame):
+        return False
+    dtypes = set(data.dtypes)
+    boxed = any(dtype.kind == "b" or not isinstance(dtype, np.dtype) for dtype in dtypes)
+    return boxed and all(dtype.kind in "biufc" for dtype in dtypes)
+
+
 def _as_numbers(data: Any, name: str) -> np.ndarray:
-    if hasattr(data, "toarray"):
+    if _is_mixed_frame(data):
+        return np.hstack([_as_numbers(np.asarray(column)[:, None], name) for _, column in data.items()])
+    if hasattr(type(data), "toarray"):
         data = data.toarray()
-    if np.ma.is_masked(data):
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         data = np.where(data.mask, np.nan, data.data)
     try:
         array = np.asarray(data)
     except ValueError as error:
         raise _ragged(data, name) from error
-    if array.dtype.name == "bfloat16":
-        array = array.astype(np.float32)
     kind = array.dtype.kind
-    if kind not in "biufc":
-        return _from_objects(array if kind in "mM" else np.asarray(data, dtype=object), name)
-    if kind in _NATIVE and array.dtype.type not in _NATIVE[kind]:
-        array = array.astype(_NATIVE[kind][-1])
+    if array.dtype.char not in _TORCH_READS:
+        if array.dtype.name.startswith(("bfloat", "float8")):
+            array = array.astype(np.float32)
+        elif kind in _WIDEST:
+            array = array.astype(_WIDEST[kind]).view(_WIDEST[kind])
+        else:
+            return _from_objects(array if kind in "mM" else np.asarray(data, dtype=object), name)
     if not (array.dtype.isnative and array.flags.aligned) or any(s < 0 or s % array.itemsize for s in array.strides):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     return array
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
-    """Mixed or nullable columns of a data frame, a column of lists, or something that is no number at all."""
+    """Decimals, a column of lists, or something that is no number at all."""
     if array.ndim == 1 and array.size and np.ndim(array[0]):
         return _as_numbers(array.tolist(), name)
+    numbers = np.empty(array.shape, np.complex128)
     for position, value in np.ndenumerate(array):
-        is_text_or_time = isinstance(value, str | bytes | np.datetime64 | np.timedelta64)
-        if is_text_or_time or not (hasattr(value, "__float__") or hasattr(value, "__complex__")):
+        try:
+            numbers[position] = complex("" if isinstance(value, _NEVER_NUMBERS) else value)
+        except (TypeError, ValueError, OverflowError):
             row = f" in row {position[0]}" if array.ndim > 1 else ""
-            raise ValueError(f"{name} must be numbers, got {value!r:.60}{row}. Convert or drop such values first.")
-    numbers = array.astype(np.complex128)
+            raise ValueError(
+                f"{name} must be numbers that fit float64, got {value!r:.60}{row}. Convert or drop such values first."
+            ) from None
     return numbers if numbers.imag.any() else numbers.real.copy()
 
 
@@ -94,3 +117,8 @@ def has_nan(tensor: torch.Tensor) -> bool:
     """One read-back. It also works inside torch.func transforms."""
     total = torch.func.debug_unwrap(tensor).detach().sum().item()
     return total != total
+
+
+def plain_rows(tensor: torch.Tensor) -> torch.Tensor:
+    """[rows, columns] that can be read inside torch.func transforms. Each mapped sample's rows follow the last's."""
+    return torch.func.debug_unwrap(tensor[None]).detach().flatten(0, -2)  # a new axis brings the mapped ones first

@@ -10,7 +10,7 @@ from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings import widths
 from qdp_plugins.encodings.entanglement import entangled_tuples
 from qdp_plugins.encodings.features import Features
-from qdp_plugins.layers import Layer, Load, Phase, Term
+from qdp_plugins.layers import Angle, Layer, Load, Phase, Term
 
 
 def amplitude(x: Features) -> list[Layer]:
@@ -39,14 +39,15 @@ def iqp(x: Features) -> list[Layer]:
 
 
 def angle_embedding(x: Features, rotation: str = "X") -> list[Layer]:
-    return [rotations(check.one_of("rotation", rotation, "XYZ"), x.qubits, x)]
+    return [rotations(check.one_of("rotation", rotation, ("X", "Y", "Z")), x.qubits, x)]
 
 
 def iqp_embedding(x: Features, n_repeats: int = 1, pattern: Any = None) -> list[Layer]:
     pairs = combinations(x.qubits, 2) if pattern is None else check.qubit_tuples("pattern", pattern, 2, x.num_qubits)
     terms = [Term(1 << k, x[k]) for k in x.qubits] + [Term(1 << j | 1 << k, x.product([j, k])) for j, k in pairs]
     repeat: list[Layer] = [hadamards(x.qubits), Phase(tuple(terms))]
-    return repeat * check.count("n_repeats", n_repeats)
+    check.gate_count(check.count("n_repeats", n_repeats) * (x.num_qubits + len(terms)))
+    return repeat * n_repeats
 
 
 def pauli_feature_map(
@@ -59,19 +60,23 @@ def pauli_feature_map(
 ) -> list[Layer]:
     labels = check.pauli_labels(("Z", "ZZ") if paulis is None else paulis, x.num_qubits)
     alpha = check.real("alpha", alpha)
+    data_map = None if data_map_func is None else check.function("data_map_func", data_map_func)
     layers: list[Layer] = []
     for rep in range(check.count("reps", reps)):
         layers.append(hadamards(x.qubits))
         for label in labels:
             for qubits in entangled_tuples(entanglement, x.num_qubits, len(label), rep):
-                if data_map_func is not None:
-                    phi = x.apply(check.function("data_map_func", data_map_func), qubits)
-                else:  # x for one qubit, else the product of (pi - x)
-                    phi = x[qubits[0]] if len(qubits) == 1 else (-1) ** len(qubits) * x.product(qubits, -math.pi)
                 active = [(letter, qubit) for letter, qubit in zip(reversed(label), qubits) if letter != "I"]
                 if active:
+                    phi = _default_map(x, qubits) if data_map is None else x.apply(data_map, qubits)
                     layers += in_basis(active, parity_shift((qubit for _, qubit in active), alpha * phi))
+        check.gate_count(reps * (x.num_qubits + len(layers) // (rep + 1)))
     return layers
+
+
+def _default_map(x: Features, qubits: tuple[int, ...]) -> Angle:
+    """x for one qubit, else the product of (pi - x)."""
+    return x[qubits[0]] if len(qubits) == 1 else (-1) ** len(qubits) * x.product(qubits, -math.pi)
 
 
 def z_feature_map(

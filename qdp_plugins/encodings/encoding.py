@@ -11,12 +11,13 @@ from torch import Tensor
 
 from qdp_plugins.core import memory
 from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.gates import relabel
+from qdp_plugins.core.gates import global_phase, relabel
 from qdp_plugins.core.planner import PLANS_KEPT, Plan, make_plan
 from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings.catalogue import CATALOGUE
-from qdp_plugins.encodings.features import Derived, Features, derive, with_derived
-from qdp_plugins.layers import Layer
+from qdp_plugins.encodings.data_maps import Derived, derive, with_derived
+from qdp_plugins.encodings.features import Features
+from qdp_plugins.layers import Angle, Layer, Local, Phase
 
 PRODUCT_STATES = {"angle", "phase", "iqp-z", "angle-embedding", "z-feature-map"}  # useful beyond any state's width
 
@@ -37,9 +38,11 @@ class Encoding:
 
     @cached_property
     def plan(self) -> Plan:
-        n = self.num_qubits
-        reverse = self.bit_order == "big" and not self.loads_data
-        return make_plan(n, relabel(self.layers, lambda qubit: n - 1 - qubit) if reverse else self.layers)
+        if self.loads_data:
+            return _planned(self.num_qubits, self.layers, False)
+        # A feature that no angle reads joins a global phase of zero, so that NaN in it still spoils its row.
+        ties = (global_phase(0 * Angle.at(k)) for k in sorted(set(range(self.width)) - _columns_read(self.layers)))
+        return _planned(self.num_qubits, (*self.layers, *ties), self.bit_order == "big")
 
     def row_values(self, row: Sequence[Any]) -> list[Any]:
         """What `Angle.evaluate` needs to write the layers as a framework's gates."""
@@ -72,10 +75,8 @@ def find_encoding(
     options: Mapping[str, Any] | None = None,
 ) -> Encoding:
     """Cached by structure. Raises a ValueError for an unknown name or option, or a width that does not fit."""
-    if not isinstance(name, str):
-        check.one_of("encoding", name, CATALOGUE)
-    if num_qubits is not None:
-        num_qubits = check.count("num_qubits", num_qubits, least=1)
+    if not isinstance(name, str) or num_qubits is not None:  # these may not be fit to key the cache
+        num_qubits = count_qubits(name, width, num_qubits)
     if bit_order is not None:
         check.one_of("bit_order", bit_order, ("little", "big"))
     if not options:
@@ -84,6 +85,14 @@ def find_encoding(
     # A function's answer may change between calls, and it decides the structure.
     build = _cached.__wrapped__ if callable(settled.get("entanglement")) else _cached
     return build(name, width, num_qubits, bit_order, **settled)
+
+
+def count_qubits(name: str, width: int, num_qubits: int | None = None) -> int:
+    """`find_encoding(...).num_qubits`, without building anything."""
+    entry = CATALOGUE[check.one_of("encoding", name, CATALOGUE)]
+    if width == 0:
+        raise ValueError(f"'{name}' needs at least one feature per row, got none.")
+    return entry.qubits(name, width, None if num_qubits is None else check.count("num_qubits", num_qubits, least=1))
 
 
 def option_names(name: str) -> list[str]:
@@ -97,12 +106,21 @@ def _cached(name: str, width: int, num_qubits: int | None, bit_order: str | None
         if key not in known:
             remedy = f"Its options are: {', '.join(known)}." if known else "It takes none."
             raise ValueError(f"'{name}' has no option {key!r}. {remedy}")
-    if width == 0:
-        raise ValueError(f"'{name}' needs at least one feature per row, got none.")
-    entry = CATALOGUE[name]
-    num_qubits = entry.qubits(name, width, num_qubits)
+    entry, num_qubits = CATALOGUE[name], count_qubits(name, width, num_qubits)
     if name not in PRODUCT_STATES or num_qubits > width:
         memory.require_width(num_qubits)
     features = Features(width, num_qubits)
     layers = tuple(entry.layers(features, **options))
     return Encoding(name, width, num_qubits, bit_order or entry.bit_order, layers, tuple(features.derived))
+
+
+@lru_cache(maxsize=PLANS_KEPT)
+def _planned(num_qubits: int, layers: tuple[Layer, ...], reverse: bool) -> Plan:
+    """Keyed by the layers, so that a lambda written afresh in each call does not cost a new plan."""
+    return make_plan(num_qubits, relabel(layers, lambda qubit: num_qubits - 1 - qubit) if reverse else layers)
+
+
+def _columns_read(layers: Sequence[Layer]) -> set[int]:
+    angles = [gate.angle for layer in layers if isinstance(layer, Local) for gate in layer.gates]
+    angles += [term.angle for layer in layers if isinstance(layer, Phase) for term in layer.terms]
+    return {slot.column for angle in angles for slot in angle.slots}

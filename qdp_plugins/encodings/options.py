@@ -1,11 +1,14 @@
 """Checks of the encodings' options. Each returns the value in a plain form, or raises a ValueError."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
+from qdp_plugins.encodings.data_maps import DataMap
+
+MOST_GATES = 200_000  # planning takes a few seconds at this size
 
 
 class FrozenMapping(tuple[tuple[Any, Any], ...]):
@@ -18,33 +21,51 @@ def frozen(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return FrozenMapping((key, frozen(item)) for key, item in value.items())
+    if getattr(value, "requires_grad", False) is True and hasattr(value, "grad_fn"):
+        raise ValueError(
+            "An encoding's options are constants, got a tensor that needs a gradient. "
+            "Scale the features with it, or use it inside data_map_func."
+        )
     if hasattr(value, "tolist"):
         return frozen(value.tolist())
-    return tuple(map(frozen, value)) if isinstance(value, Iterable) else value
-
-
-def one_of(name: str, value: Any, choices: Iterable[str]) -> str:
-    choices = list(choices)
-    if value not in choices:
-        raise ValueError(f"Unknown {name} {value!r}. Use one of: {', '.join(choices)}.")
+    if isinstance(value, Iterable) and not callable(value):
+        return tuple(map(frozen, value))
+    try:
+        hash(value)
+    except TypeError:
+        return partial(value) if callable(value) else repr(value)  # no check accepts that text
     return value
 
 
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"Unknown {name} {value!r:.60}. Use one of: {', '.join(choices)}.")
+    return value
+
+
+def gate_count(gates: int) -> None:
+    if gates > MOST_GATES:
+        raise ValueError(
+            f"An encoding has at most {MOST_GATES:,} gates, and this one would have {gates:,} or more. "
+            "Use fewer repeats or features, shorter Pauli labels or sparser entanglement."
+        )
+
+
 def count(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
     return int(value)
 
 
 def real(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite real number, got {value!r}.")
     return float(value)
 
 
-def function(name: str, value: Any) -> Callable[[np.ndarray], Any]:
+def function(name: str, value: Any) -> DataMap:
     if not callable(value):
-        raise ValueError(f"{name} must be a function of an array of features, got {value!r}.")
+        raise ValueError(f"{name} must be a function of a list of features, got {value!r}.")
     return value
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from qdp_plugins.core.arrays import plain_rows
 from qdp_plugins.encodings.encoding import Encoding
 
 
@@ -31,37 +31,35 @@ def check_features(features: Tensor, encoding: Encoding | None = None, first_row
     Without an encoding, any finite row is good. On a GPU this reads back, so hot paths call it only after a result
     has come out as NaN.
     """
-    features = torch.func.debug_unwrap(features).detach()
-    features = features.reshape(-1, features.shape[-1]) if features.ndim != 2 else features
-    if not (features.is_floating_point() or features.is_complex()):
-        features = features.long()
-    faults = [(int(fault.bad.any(1).byte().argmax()), fault) for fault in _rules(features, encoding) if fault.bad.any()]
+    features = plain_rows(features)
+    numbers = features if features.is_floating_point() or features.is_complex() else features.long()
+    faults = [(int(fault.bad.any(1).byte().argmax()), fault) for fault in rules(numbers, encoding) if fault.bad.any()]
     if faults:
         row, (bad, rule, remedy) = min(faults, key=lambda pair: pair[0])
         column = int(bad[row].byte().argmax())
         found = f"{features[row, column].item()}" + (f" in column {column}" if bad.shape[1] > 1 else "")
-        found = "only zeros" if not features[row].any() else found
+        found = "only zeros" if not numbers[row].any() else found
         raise ValueError(f"{rule}, but row {first_row + row} has {found}. {remedy}")
 
 
-class _Rule(NamedTuple):
+class Rule(NamedTuple):
     bad: Tensor  # [rows, width or 1]
     rule: str
     remedy: str
 
 
-def _rules(features: Tensor, encoding: Encoding | None) -> Iterator[_Rule]:
-    yield _Rule(~features.isfinite(), "Features must be finite", "Fill or drop such values first.")
+def rules(features: Tensor, encoding: Encoding | None) -> Iterator[Rule]:
+    yield Rule(~features.isfinite(), "Features must be finite", "Fill or drop such values first.")
     if encoding is None or not encoding.loads_data:
         return
     if encoding.name == "amplitude":
         zero = (features == 0).all(1, keepdim=True)
-        yield _Rule(zero, "'amplitude' needs a non-zero row to normalise", "Drop the row, or add a constant feature.")
+        yield Rule(zero, "'amplitude' needs a non-zero row to normalise", "Drop the row, or add a constant feature.")
     elif encoding.width > 1:
-        yield _Rule((features != 0) & (features != 1), "Bits must be 0 or 1", "To encode indices, pass one per row.")
+        yield Rule((features != 0) & (features != 1), "Bits must be 0 or 1", "To encode indices, pass one per row.")
     else:
         size = 1 << encoding.num_qubits
-        yield _Rule(
+        yield Rule(
             (features < 0) | (features.double() >= size) | (features % 1 != 0),
             f"A basis index on {encoding.num_qubits} qubits is a whole number from 0 to {size - 1}",
             "Round or shift the indices, or raise num_qubits.",
