@@ -102,6 +102,7 @@ def test_options(backend, name, options):
 
 def test_options_may_be_iterators():
     assert_agrees(sample("angle"), "iqp-embedding", pattern=zip([0, 1], [1, 2]))
+    assert_agrees(sample("angle"), "zz-feature-map", entanglement={2: zip([0, 1], [1, 2])})
 
 
 @st.composite

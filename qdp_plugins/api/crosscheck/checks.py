@@ -1,6 +1,6 @@
 """The two checks: of the caller's data, and of the installation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def crosscheck(x: Any, encoding: Any, num_qubits: int | None = None, *, states: 
     """
     frameworks = frameworks_for(encoding)
     dtype, device, bit_order, _ = (options.pop(key, None) for key in ("dtype", "device", "bit_order", "validate"))
-    options = {key: list(value) if isinstance(value, Iterator) else value for key, value in options.items()}
+    options = _reusable(options)
     features, _ = as_rows(as_tensor(x), encoding, num_qubits)
     if len(features) == 0:
         raise ValueError("A cross-check needs at least one row, got none. Pass some of your data.")
@@ -44,6 +44,13 @@ def crosscheck(x: Any, encoding: Any, num_qubits: int | None = None, *, states: 
         candidate = Candidate(given, "given", resolve_target(given, dtype=dtype).dtype)
     job = Job(encoding, ours.shape[1].bit_length() - 1, bit_order, options)
     return Report(tuple(compare(job, widened(features), frameworks, [candidate])))
+
+
+def _reusable(value: Any) -> Any:
+    """Options are read once for each row, which would exhaust an iterator."""
+    if isinstance(value, Mapping):
+        return {key: _reusable(item) for key, item in value.items()}
+    return list(value) if isinstance(value, Iterator) else value
 
 
 def check_catalogue() -> Report:

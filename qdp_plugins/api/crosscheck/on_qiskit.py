@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import library
+from qiskit.circuit import Parameter, library
 from qiskit.quantum_info import Statevector
 
 from qdp_plugins.api.crosscheck.recipes import gates_of, mapped, plain_entanglement
@@ -53,15 +54,26 @@ def _feature_map(job: Job, row: np.ndarray) -> QuantumCircuit:
 
 def _users_circuit(job: Job, row: np.ndarray) -> QuantumCircuit:
     circuit, inputs, weights = job.encoding, job.options.get("inputs"), job.options.get("weights")
-    values = {}
+    values: dict[str, float] = {}
+
+    def assign(parameters: Any, numbers: Any) -> None:
+        """To a parameter, a name or a list of either; or, for None, to those that have no value yet."""
+        if parameters is None:
+            parameters = [parameter for parameter in circuit.parameters if parameter.name not in values]
+        names = map(_name, [parameters] if isinstance(parameters, Parameter | str) else parameters)
+        values.update(zip(names, widened(as_tensor(numbers)).ravel().tolist(), strict=True))
+
     if isinstance(weights, Mapping):
-        values = {symbol: float(value) for symbol, value in weights.items()}
-    inputs = [symbol for symbol in circuit.parameters if symbol not in values] if inputs is None else inputs
-    values.update(zip(inputs, row.tolist()))
+        for parameters, numbers in weights.items():
+            assign(parameters, numbers)
+    assign(inputs, row)
     if weights is not None and not isinstance(weights, Mapping):
-        others = [symbol for symbol in circuit.parameters if symbol not in values]
-        values.update(zip(others, widened(as_tensor(weights)).ravel().tolist()))
-    return circuit.assign_parameters(values, strict=False)
+        assign(None, weights)
+    return circuit.assign_parameters([values[parameter.name] for parameter in circuit.parameters])
+
+
+def _name(parameter: Parameter | str) -> str:
+    return parameter if isinstance(parameter, str) else parameter.name
 
 
 def _radians(circuit: QuantumCircuit) -> Iterator[float]:
