@@ -1,0 +1,58 @@
+"""PennyLane's interfaces. Everything is computed in torch; autograd and JAX reach it through the host."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+import torch
+from pennylane.math import Interface
+from torch import Tensor
+
+_SINGLE = {"float16", "bfloat16", "float32", "complex32", "complex64"}
+
+
+@lru_cache(maxsize=64)
+def framework_of(kind: type) -> Interface:
+    """Which framework follows values of this type. PennyLane's own NumPy tensors are plain data until traced."""
+    if issubclass(kind, Tensor):
+        return Interface.TORCH
+    package = kind.__module__.partition(".")[0]
+    return {"autograd": Interface.AUTOGRAD, "jax": Interface.JAX, "jaxlib": Interface.JAX}.get(package, Interface.NUMPY)
+
+
+def find_framework(values: Sequence[Any]) -> Interface:
+    frameworks = {framework_of(kind) for kind in set(map(type, values))} - {Interface.NUMPY}
+    if len(frameworks) > 1:
+        raise ValueError(f"A circuit takes one framework's tensors, got {sorted(f.value for f in frameworks)}.")
+    return frameworks.pop() if frameworks else Interface.NUMPY
+
+
+def find_precision(values: Sequence[Any], gate_count: int) -> torch.dtype:
+    """The gates' floating torch or JAX tensors decide. Failing those the observables' do, then the gates' arrays."""
+    for some in (values[:gate_count], values[gate_count:]):
+        dtypes = {value.dtype for value in some if framework_of(type(value)) in (Interface.TORCH, Interface.JAX)}
+        if names := {name for name in map(_name, dtypes) if "float" in name or "complex" in name}:
+            break
+    else:
+        names = {_name(getattr(value, "dtype", float)) for value in values[:gate_count]}
+    return torch.complex64 if names and names <= _SINGLE else torch.complex128
+
+
+@lru_cache(maxsize=64)
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def to_host(tensor: Tensor) -> Any:
+    """A NumPy array, or a NumPy scalar for a single number."""
+    return tensor.numpy(force=True)[()]
+
+
+def to_interface(tensor: Tensor, interface: Interface) -> Any:
+    """For results that no framework is following."""
+    if interface is Interface.TORCH:
+        return tensor
+    array: np.ndarray = to_host(tensor)
+    return array if interface is Interface.NUMPY else qml.math.asarray(array, like=interface.get_like())

@@ -1,0 +1,1 @@
+"""From final states to PennyLane's measurement results: `exact` without shots, `sampling` with them."""

@@ -1,0 +1,197 @@
+"""Runs one preprocessed tape: describe it, compute the states in the core, read them, and hand the results back."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from pennylane.math import Interface
+from pennylane.queuing import AnnotatedQueue
+from pennylane.tape import QuantumScript
+from pennylane.wires import Wires as PennyLaneWires
+from torch import Tensor
+
+from qdp_plugins.core import memory
+from qdp_plugins.core.arrays import has_nan
+from qdp_plugins.core.circuit import Outcome
+from qdp_plugins.core.execution import compute_states, measure_in_chunks
+from qdp_plugins.core.measurements import probabilities
+from qdp_plugins.core.planner import PLANS_KEPT
+from qdp_plugins.core.target import Target, resolve_target
+from qdp_plugins.layers import Word
+from qdp_plugins.pennylane import validation
+from qdp_plugins.pennylane.interfaces import find_framework, find_precision, framework_of, to_host, to_interface
+from qdp_plugins.pennylane.readout.exact import Readout, find_readout, request
+from qdp_plugins.pennylane.readout.sampling import Sampler
+from qdp_plugins.pennylane.translation.binding import batch_size, bind
+from qdp_plugins.pennylane.translation.description import Description, Wires, describe
+
+CPU = torch.device("cpu")
+IMPOSSIBLE = {torch.complex64: 1e-12, torch.complex128: 1e-16}  # a postselected probability that is only rounding
+
+
+class Settings(NamedTuple):
+    wires: Wires | None
+    dtype: torch.dtype | None
+    device: torch.device | None
+    validate: bool
+    rng: np.random.Generator
+    interface: Interface = Interface.NUMPY  # for the results, where the tape has no framework's tensors
+    fill_shots: bool = False  # whether postselection keeps the number of shots
+
+
+def simulate(tape: QuantumScript, settings: Settings) -> Any:
+    return _sampled(tape, settings) if tape.shots else _exact(tape, settings)
+
+
+@lru_cache(maxsize=PLANS_KEPT)
+def wire_order(used: Wires, measured: tuple[Wires, ...], device: Wires | None) -> tuple[Wires, Wires]:
+    """The wires to simulate, and those that a measurement without wires stands for. Idle wires cost nothing."""
+    read = dict.fromkeys(wire for wires in measured for wire in wires)
+    wires: Sequence[Hashable] = list(dict.fromkeys(used) | read)
+    if device is None:  # PennyLane's standard order
+        ranked = set(used) == set(range(len(used))) and set(wires) == set(range(len(wires)))
+        device = tuple(range(len(wires))) if ranked else (*used, *(set(read) - set(used)))
+    needed = {*wires, *(() if all(measured) else device)}
+    # Deferred measurements may add wires of their own, and a circuit on no wires still needs one.
+    return tuple(wire for wire in dict.fromkeys([*device, *wires]) if wire in needed) or (None,), device
+
+
+class _Run:
+    """One tape's gates, with their numbers as torch tensors or plain arrays."""
+
+    def __init__(self, gates: Description, wires: Wires, dtype: torch.dtype, settings: Settings) -> None:
+        self.gates, self.wires, self.validate = gates, wires, settings.validate
+        self.batch = batch_size(gates)
+        self.rows = 1 if self.batch is None else self.batch
+        devices = {value.device for value in gates.values if isinstance(value, Tensor)}
+        self.home = next((device for device in devices if device.type != "cpu"), CPU)  # where results go
+        device = settings.device or (self.home if self.home.type in ("cuda", "meta") else None)
+        self.target: Target = resolve_target(dtype=dtype, device=device)
+        self.kept: Tensor | None = None  # each row's probability of passing postselection
+
+    def measure(
+        self, read: Callable[[Outcome], Sequence[Tensor]], words: tuple[Word, ...], states: bool, spare_copies: int
+    ) -> Sequence[Tensor]:
+        if self.validate:
+            validation.check_amplitudes(self.gates)
+        last = self._postselected() if self.gates.structure.postselects else self.gates
+
+        def checked(outcome: Outcome) -> Sequence[Tensor]:
+            if self.validate and has_nan(outcome.expectations if words else outcome.states[:, 0]):
+                validation.check_values(self.gates)
+                if self.kept is None:
+                    raise ValueError("An angle computed from the features is not finite. Rescale the features.")
+            return read(outcome)
+
+        circuit = bind(last, self.wires, self.rows, self.target.device, words, states)
+        return measure_in_chunks(circuit, self.target, checked, spare_copies)
+
+    def _postselected(self) -> Description:
+        """Runs up to the last postselection, and returns what is left. An impossible outcome gives NaN."""
+        gates, *later = self.gates.segments()
+        for segment in later:
+            states = compute_states(bind(gates, self.wires, self.rows, self.target.device), self.target)
+            chance = probabilities(states).sum(1, keepdim=True)
+            chance = torch.where(chance > IMPOSSIBLE[self.target.dtype], chance, torch.nan)
+            self.kept = chance if self.kept is None else self.kept * chance
+            gates = segment.starting_from(states * chance.rsqrt(), self.wires)
+        return gates
+
+
+def _exact(tape: QuantumScript, settings: Settings) -> Any:
+    with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
+        gates = describe(tape.operations)
+        values = list(gates.values)
+        requests = tuple([request(measurement, values) for measurement in tape.measurements])
+    measured = tuple([wires for _, wires, _ in requests])
+    readout = find_readout(requests, *wire_order(gates.structure.wires, measured, settings.wires))
+    dtype = settings.dtype or find_precision(values, len(gates.roles))
+
+    def results_for(values: Sequence[Any]) -> Sequence[Tensor]:
+        return _read_exactly(_Run(gates._replace(values=values), readout.wires, dtype, settings), readout)
+
+    framework = find_framework(values)
+    if framework is Interface.TORCH:
+        results = list(results_for(values))
+    elif framework is Interface.NUMPY:
+        results = [to_interface(result, settings.interface) for result in results_for(values)]
+    else:
+        results = _through(framework, results_for, values, readout, batch_size(gates), dtype)
+    for k in readout.unfinished:
+        results[k] = tape.measurements[k].process_state(results[k], PennyLaneWires(readout.wires))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _read_exactly(run: _Run, readout: Readout) -> Sequence[Tensor]:
+    if readout.only_words:  # one tensor all the way, split by a single operation
+        table = run.measure(lambda outcome: [outcome.expectations], readout.words, False, 0)[0].to(run.home)
+        return table[0].unbind() if run.batch is None else table.unbind(1)
+    memory.require_width(len(run.wires))
+    size = run.rows * readout.largest * run.target.dtype.to_real().itemsize
+    memory.require(size, run.target.device, "The result", "Measure fewer wires, or pass fewer rows at a time.")
+
+    def read(outcome: Outcome) -> list[Tensor]:
+        return readout.read(outcome, run.gates.values, run.target)
+
+    results = run.measure(read, readout.words, readout.states, readout.spare_copies)
+    return [(result[0] if run.batch is None else result).to(run.home) for result in results]
+
+
+def _through(
+    framework: Interface,
+    results_for: Callable[[Sequence[Any]], Sequence[Tensor]],
+    values: Sequence[Any],
+    readout: Readout,
+    batch: int | None,
+    dtype: torch.dtype,
+) -> list[Any]:
+    """Lets autograd or JAX follow the computation."""
+    positions = [k for k, value in enumerate(values) if framework_of(type(value)) is framework]
+    constants = [None if framework_of(type(value)) is framework else value for value in values]
+
+    def function(*tensors: Tensor) -> Sequence[Tensor]:
+        given = dict(zip(positions, tensors))
+        return results_for([given.get(k, value) for k, value in enumerate(constants)])
+
+    arrays = [values[k] for k in positions]
+    if framework is Interface.AUTOGRAD:
+        return import_module("qdp_plugins.pennylane.interfaces.autograd").call(function, arrays)
+    rows, whole = () if batch is None else (batch,), np.dtype(f"c{dtype.itemsize}")
+    shapes = [((*rows, *r.shape), whole if r.is_complex else np.finfo(whole).dtype) for r in readout.readers]
+    return import_module("qdp_plugins.pennylane.interfaces.jax").call(function, arrays, shapes)
+
+
+@torch.no_grad()
+def _sampled(tape: QuantumScript, settings: Settings) -> Any:
+    with AnnotatedQueue():
+        gates = describe(tape.operations)
+        measured = tuple(measurement.wires.labels for measurement in tape.measurements)
+        sampler = Sampler(tape.measurements, *wire_order(gates.structure.wires, measured, settings.wires), settings.rng)
+    run = _Run(gates, sampler.wires, settings.dtype or find_precision(gates.values, len(gates.roles)), settings)
+    shots = list(tape.shots)
+    size = 8 * run.rows * sum(shots) * (4 + sampler.numbers_per_shot)
+    memory.require(size, run.target.device, f"Drawing {run.rows:,} x {sum(shots):,} shots", "Use fewer rows or shots.")
+
+    def read(outcome: Outcome) -> list[Tensor]:
+        if run.kept is not None:
+            shots[:] = _surviving(shots, run.kept, settings)
+        return sampler.read(outcome.states, shots, run.target)
+
+    export = (lambda tensor: tensor.to(run.home)) if find_framework(gates.values) is Interface.TORCH else to_host
+    results = list(sampler.finish(run.measure(read, (), True, 4), shots, run.batch is not None, export))
+    count = len(tape.measurements)
+    nested = [results[k] if count == 1 else tuple(results[k * count : (k + 1) * count]) for k in range(len(shots))]
+    return tuple(nested) if tape.shots.has_partitioned_shots else nested[0]
+
+
+def _surviving(shots: Sequence[int], kept: Tensor, settings: Settings) -> Sequence[int]:
+    if settings.fill_shots:
+        if has_nan(kept):
+            raise RuntimeError("The postselected outcome has probability 0, so no shot can be filled.")
+        return shots
+    if len(kept) > 1:
+        raise ValueError("Postselection leaves each row its own number of shots. Use postselect_mode='fill-shots'.")
+    return settings.rng.binomial(shots, min(1.0, kept.nan_to_num().item())).tolist()

@@ -1,0 +1,141 @@
+"""Splits operations into their structure, which keys the plan, and their numbers. This runs on every call."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pennylane as qml
+from pennylane.exceptions import DeviceError
+from pennylane.operation import Operator
+from pennylane.ops import Adjoint, Controlled, Evolution, Pow, Prod
+from torch import Tensor
+
+from qdp_plugins.core.planner import PLANS_KEPT
+from qdp_plugins.pennylane.embedding import QdpEmbedding
+from qdp_plugins.pennylane.translation.gates import GATES
+from qdp_plugins.pennylane.translation.rules import Role, Rule
+from qdp_plugins.pennylane.translation.templates import DENSE, ENCODED, FOURIER, LOAD, POSTSELECT, TEMPLATES
+
+Wires = tuple[Hashable, ...]
+Controls = tuple[tuple[Hashable, bool], ...]  # each wire, and the value it must have
+Instruction = tuple[Rule, Wires, tuple[Any, ...], Controls, bool]  # rule, wires, settings, controls, adjoint
+
+RULES = GATES | TEMPLATES
+PLAIN = {kind: rule for kind, rule in RULES.items() if rule.accepts is None and rule is not LOAD}
+IGNORED = (qml.Barrier, qml.WireCut, qml.Snapshot)
+MOST_FUSED_CONTROLS = 4  # each one doubles a gate's parity terms
+MOST_DENSE_WIRES = 6  # for a gate that could also be decomposed
+ALWAYS_UNITARY = (qml.SpecialUnitary, qml.PCPhase, *GATES)
+
+
+class Structure:
+    """Instructions that are hashed once per call. Later caches are keyed by this object's identity."""
+
+    def __init__(self, instructions: tuple[Instruction, ...]) -> None:
+        self.instructions = instructions
+        used = (wire for _, wires, _, controls, _ in instructions for wire in (*dict(controls), *wires))
+        self.wires: Wires = tuple(dict.fromkeys(used))  # in order of first use
+        self.postselects = any(instruction[0] is POSTSELECT for instruction in instructions)
+
+
+_structure = lru_cache(maxsize=PLANS_KEPT)(Structure)
+
+
+class Description(NamedTuple):
+    structure: Structure
+    roles: Sequence[Role]
+    values: Sequence[Any]  # one for each role, as the user gave it
+
+    def starting_from(self, states: Tensor, wires: Wires) -> "Description":
+        """The same operations, applied to these [rows, 2^n] states."""
+        structure = _structure(((LOAD, wires, (), (), False), *self.structure.instructions))
+        return Description(structure, [*LOAD.roles, *self.roles], [states, *self.values])
+
+    def segments(self) -> Iterator["Description"]:
+        """Cut after each postselection."""
+        instructions, first, start, end = self.structure.instructions, 0, 0, 0
+        for k, (rule, *_) in enumerate(instructions, start=1):
+            end += len(rule.roles)
+            if rule is POSTSELECT:
+                yield Description(_structure(instructions[first:k]), self.roles[start:end], self.values[start:end])
+                first, start = k, end
+        yield Description(_structure(instructions[first:]), self.roles[start:end], self.values[start:end])
+
+
+def describe(operations: Iterable[Operator]) -> Description:
+    instructions: list[Instruction] = []
+    roles: list[Role] = []
+    values: list[Any] = []
+    for op in operations:
+        controls: Controls = ()
+        rule, adjoint = PLAIN.get(type(op)), False
+        if rule is None:
+            if isinstance(op, IGNORED):
+                continue
+            op, controls, adjoint = _unwrapped(op)
+            if (rule := _rule(op, controls, adjoint)) is None:
+                raise DeviceError(f"Operator {op.name} is not supported with qdp.gpu. Run `preprocess` on the tape.")
+        data, settings = op.data, rule.settings(op) if rule.settings else ()
+        roles += rule.roles
+        if rule is DENSE or rule is POSTSELECT:
+            data = (op.matrix() if op.has_matrix else op.sparse_matrix(),)
+            settings = (type(op) in ALWAYS_UNITARY or _is_unitary(data[0]),)
+        elif rule is ENCODED:
+            roles[-1] = Role(op.ndim_params[0], op.encoding.loads_data, op.encoding)
+        instructions.append((rule, op.wires.labels, settings, controls, adjoint))
+        values += data
+    return Description(_structure(tuple(instructions)), roles, values)
+
+
+def is_supported(op: Operator) -> bool:
+    return type(op) in PLAIN or isinstance(op, IGNORED) or _rule(*_unwrapped(op)) is not None
+
+
+def is_load(op: Operator) -> bool:
+    """Whether the operation writes amplitudes, which it can do only on wires that nothing has touched."""
+    return op.encoding.loads_data if isinstance(op, QdpEmbedding) else RULES.get(type(op)) is LOAD
+
+
+def _unwrapped(op: Operator) -> tuple[Operator, Controls, bool]:
+    """The operation inside all controls and adjoints, which commute with each other."""
+    controls: Controls = ()
+    adjoint = False
+    while type(op) not in RULES and isinstance(op, Adjoint | Controlled):
+        if isinstance(op, Adjoint):
+            adjoint = not adjoint
+        else:
+            controls += tuple(zip(op.control_wires.labels, map(bool, op.control_values)))
+        op = op.base
+    return op, controls, adjoint
+
+
+def _rule(op: Operator, controls: Controls, adjoint: bool) -> Rule | None:
+    """None for an operation that has to be decomposed."""
+    rule = ENCODED if isinstance(op, QdpEmbedding) else RULES.get(type(op))
+    if is_load(op):
+        return None if controls or adjoint else rule
+    if rule is not None and len(controls) <= (0 if rule is FOURIER else MOST_FUSED_CONTROLS):
+        return rule if rule.accepts is None or rule.accepts(op) else None
+    if isinstance(op, qml.Projector) and not (controls or adjoint):
+        return POSTSELECT
+    return DENSE if op.wires and _runs_as_matrix(op) else None
+
+
+def _runs_as_matrix(op: Operator) -> bool:
+    if isinstance(op, qml.QubitUnitary):
+        return True
+    if not op.has_matrix:
+        return op.has_sparse_matrix and not op.has_decomposition
+    if isinstance(op, Pow):  # a fractional power of a matrix has no gradient
+        made_of_gates = isinstance(op.z, int) or any(map(qml.math.requires_grad, op.data))
+    else:
+        made_of_gates = isinstance(op, Prod | Evolution | qml.OrbitalRotation | qml.ECR)
+    return not ((made_of_gates or len(op.wires) > MOST_DENSE_WIRES) and op.has_decomposition)
+
+
+def _is_unitary(matrix: Any) -> bool:
+    """Whether the backward pass may undo it. Other frameworks' values cannot be looked at for free."""
+    if type(matrix) is not np.ndarray or matrix.shape[-1] > 1 << MOST_DENSE_WIRES:
+        return False
+    return bool(np.abs(matrix @ matrix.conj().mT - np.eye(matrix.shape[-1])).max(initial=0) < 1e-14)
