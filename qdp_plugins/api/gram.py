@@ -64,6 +64,7 @@ def gram(
     ranks = Ranks(distributed)
     with ranks.together():
         given = [x] if y is None or y is x else [x, y]
+        _check_names(x, y)
         sides, batched = zip(*(as_rows(as_tensor(side), encoding, num_qubits) for side in given))
         target = resolve_target(*sides, dtype=dtype, device=ranks.gpu if device is None else device)
         sides = _distinct(sides, validate)
@@ -95,6 +96,17 @@ def gram(
     if not (batched[0] and batched[-1]):
         matrix = matrix[slice(None) if batched[0] else 0, slice(None) if batched[-1] else 0]
     return matrix if tensors else matrix.numpy()[()]
+
+
+def _check_names(x: Any, y: Any) -> None:
+    """Data frames must agree on their columns' names and order."""
+    names = (getattr(side, "columns", ()) for side in (x, y))
+    for k, (first, second) in enumerate(zip(*names)):
+        if isinstance(first, str) and isinstance(second, str) and first != second:
+            raise ValueError(
+                f"x and y must have the same columns, but column {k} is {first!r} in x and {second!r} in y. "
+                "Select them in the same order, or pass plain arrays."
+            )
 
 
 def _distinct(sides: tuple[Tensor, ...], validate: bool) -> tuple[Tensor, ...]:

@@ -3,11 +3,12 @@
 from torch import device
 
 from qdp_plugins.backends.triton.dense import dense
+from qdp_plugins.backends.triton.gram import product_gram, state_gram
 from qdp_plugins.backends.triton.load import normalise, one_hot
 from qdp_plugins.backends.triton.paulis import Paulis
 from qdp_plugins.backends.triton.program import Program
 
-__all__ = ["Paulis", "Program", "dense", "normalise", "one_hot", "scratch_states"]
+__all__ = ["Paulis", "Program", "dense", "normalise", "one_hot", "product_gram", "scratch_states", "state_gram"]
 
 
 def scratch_states(num_qubits: int, rows: int, device: device) -> int:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from qdp_plugins.backends.tensors import empty
 from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.gram.comparison import map_in_turn
+from qdp_plugins.core.gram.derivatives import map_in_turn, pull_back
 from qdp_plugins.core.gram.ranks import Ranks
 from qdp_plugins.core.gram.tiles import Tile
 from qdp_plugins.core.transforms import is_traced
@@ -51,7 +51,7 @@ class Assembly:
         """Of the wanted tensors, from this rank's tiles."""
         chosen = [tensors[k] for k in wanted]
 
-        def pull(tile: Tile) -> Any:
+        def pull(tile: Tile) -> Sequence[Tensor]:
             def compute(*some: Tensor) -> Tensor:
                 new = dict(zip(wanted, some))
                 return next(self.compute(self._holding([new.get(k, t) for k, t in enumerate(tensors)]), [tile]))
@@ -59,8 +59,7 @@ class Assembly:
             seed = grad[tile.rows, tile.columns]
             if self.mirrored and tile.rows != tile.columns:
                 seed = seed + grad[tile.columns, tile.rows].mH
-            values, backward = torch.func.vjp(compute, *chosen)[:2]
-            return backward(seed.to(values))
+            return pull_back(compute, chosen, seed)
 
         sums = [torch.zeros_like(tensor) for tensor in chosen]
         for tiles in self._rounds("Kernel gradient"):

@@ -1,13 +1,13 @@
 """One tile from two sets of points, differentiably, in memory that the points and the tile bound."""
 
 import math
-from collections.abc import Callable
 from itertools import combinations_with_replacement, product
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from qdp_plugins.core.gram.derivatives import map_in_turn, pull_back
 from qdp_plugins.core.gram.kinds import Space
 from qdp_plugins.core.transforms import is_traced
 
@@ -17,12 +17,6 @@ CPU_ENTRIES, GPU_ENTRIES = 1 << 20, 1 << 23
 
 def compare(space: Space, x: Tensor, y: Tensor | None) -> Tensor:
     return _Compare.apply(space, x, y) if is_traced(x, y) else space.compare(x, y)
-
-
-def map_in_turn(function: Callable[..., Tensor], size: int, dims: Any, *arguments: Any) -> tuple[Tensor, int]:
-    """A vmap rule that loops: each mapped entry is a whole matrix of work."""
-    calls = ([a if dim is None else a.select(dim, k) for a, dim in zip(arguments, dims)] for k in range(size))
-    return torch.stack([function(*call) for call in calls]), 0
 
 
 class _Compare(torch.autograd.Function):
@@ -47,7 +41,7 @@ class _Compare(torch.autograd.Function):
             grad, blocks = (grad + grad.mH).triu(1), combinations_with_replacement(range(len(xs)), 2)
         for i, j in blocks:
             seed = grad[i * step : (i + 1) * step, j * step : (j + 1) * step]
-            x_grad, y_grad = torch.func.vjp(ctx.space.plain, xs[i], ys[j])[1](seed)
+            x_grad, y_grad = pull_back(ctx.space.plain, (xs[i], ys[j]), seed)
             x_grads[i] = x_grads[i] + x_grad
             y_grads[j] = y_grads[j] + y_grad
         return None, torch.cat(x_grads), None if y is None else torch.cat(y_grads)

@@ -1,0 +1,105 @@
+"""Launches the Gram kernels."""
+
+from functools import cache
+from typing import NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+
+from qdp_plugins.backends.torch import gram as torch_gram
+from qdp_plugins.backends.triton.kernels import gram as kernels
+from qdp_plugins.backends.triton.launch import blocks, launch, warps
+
+ROWS, COLUMNS = 128, 64  # of a program's block
+FLUSH = 256  # on an H100, longer runs on the tensor cores cost accuracy and gain little time
+PLAIN_FLUSHES = 32  # more additions than this are compensated
+BUSY = 128  # programs that fill a GPU. With fewer blocks than this, several programs share each one
+PRODUCT_ROWS = 32
+
+
+class Pipeline(NamedTuple):
+    depth: int  # entries of each state in a stage
+    stages: int
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * self.depth * (2 * ROWS + 4 * COLUMNS) * 2
+
+
+PIPELINES = Pipeline(64, 3), Pipeline(32, 3), Pipeline(32, 2)  # for 227, 99 and 64 KiB of shared memory
+
+
+def state_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
+    if x.dtype is torch.complex128:  # the platform's own product already uses what float64 hardware there is
+        return torch_gram.state_gram(x, y, squared)
+    bras = _halves(x)
+    kets = bras if y is None else _halves(y)
+    height, width, padded = len(bras), len(kets), bras.shape[2]
+    count, flushes = blocks(height, ROWS) * blocks(width, COLUMNS), padded // FLUSH
+    segments = 1 if count >= BUSY else min(blocks(flushes, PLAIN_FLUSHES), triton.next_power_of_2(4 * BUSY // count))
+    fused = squared and segments == 1
+    out = torch.empty(segments, height, width, dtype=torch.float32 if fused else x.dtype, device=x.device)
+    pipeline = _pipeline(x.device)
+    launch(
+        kernels.state_overlaps,
+        segments * count,
+        x.device,
+        *(bras, kets, _floats(out), height, width, int(fused), int(y is None), flushes // segments),
+        PADDED=padded,
+        ROWS=ROWS,
+        COLUMNS=COLUMNS,
+        DEPTH=pipeline.depth,
+        FLUSH=FLUSH,
+        COMPENSATE=flushes > PLAIN_FLUSHES,
+        num_warps=8,
+        num_stages=pipeline.stages,
+    )
+    if segments == 1:
+        return out.squeeze_(0)
+    total = out.sum(0, dtype=torch.complex128)
+    return torch_gram.settled(torch_gram.squares(total).float() if squared else total.to(x.dtype), y is None)
+
+
+def product_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
+    bras = _planes(x)
+    kets = bras if y is None else _planes(y)
+    height, width = bras.shape[2], kets.shape[2]
+    out = torch.empty(height, width, dtype=torch.float64 if squared else x.dtype, device=x.device)
+    launch(
+        kernels.product_overlaps,
+        blocks(height, PRODUCT_ROWS) * blocks(width, PRODUCT_ROWS),
+        x.device,
+        *(bras, kets, _floats(out), height, width, int(squared), int(y is None), len(bras)),
+        ROWS=PRODUCT_ROWS,
+        COLUMNS=PRODUCT_ROWS,
+        num_warps=warps(128),
+    )
+    return out
+
+
+def _halves(states: Tensor) -> Tensor:
+    rows, length = len(states), 2 * states.shape[1]
+    padded = max(length, FLUSH)
+    block = min(padded, 1024)
+    halves = torch.empty(rows, 4, padded, dtype=torch.float16, device=states.device)
+    arguments = _floats(states.contiguous()), halves, length
+    launch(kernels.split_halves, rows * padded // block, states.device, *arguments, PADDED=padded, BLOCK=block)
+    return halves
+
+
+def _planes(factors: Tensor) -> Tensor:
+    return _floats(factors).flatten(2).permute(1, 2, 0).contiguous()
+
+
+def _floats(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+@cache
+def _pipeline(device: torch.device) -> Pipeline:
+    """The deepest that the device's shared memory holds."""
+    if device.type != "cuda":
+        return PIPELINES[-1]
+    limit = triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
+    return next((pipeline for pipeline in PIPELINES if pipeline.shared_bytes <= limit), PIPELINES[-1])
