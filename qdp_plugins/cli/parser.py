@@ -90,7 +90,7 @@ def make_parser() -> argparse.ArgumentParser:
         "qdp check data.csv -e angle    a sample of your own rows",
     )
     check.add_argument("files", nargs="*", type=Path, metavar="FILE", help=FILES)
-    check.add_argument("--rows", type=_positive, default=16, metavar="N", help="rows of FILE to sample (default: 16)")
+    check.add_argument("--rows", type=_positive, metavar="N", help="rows of FILE to sample (default: 16)")
     _add_encoding(check, required=False)
 
     encode = command(

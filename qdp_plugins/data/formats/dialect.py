@@ -1,0 +1,95 @@
+"""How a text file is written: its delimiter, header and decimal mark. What stays ambiguous is an error."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from statistics import multimode
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qdp_plugins.data.columns import NULLS
+from qdp_plugins.data.table import DataError, Request
+
+_NUMERIC = re.compile(r"\W*(\d|inf(inity)?$|true$|false$)", re.IGNORECASE)  # also a number that is badly written
+_FRACTION = r"(?i)^[+-]?\d*[{}]\d+(e[+-]?\d+)?$"
+_THOUSANDS = r"^[+-]?[1-9]\d?\d?[{}]\d\d\d$"
+
+
+def find_delimiter(lines: Sequence[str], decimal: str | None) -> str:
+    """A ragged sample has no consistent delimiter. Its first line then decides, so that the bad row gets named."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = ["\t", ";", ",", "|", " "]  # commas and spaces also occur inside values
+    lines = [line.strip(" \r\n") for line in lines]
+    usual = "\t;|" if decimal == "," and '"' not in lines[-1] else "\t;,|"
+    for sample, candidates in ((lines, usual), (lines[:1], usual), (lines, " ")):
+        with suppress(csv.Error):
+            return sniffer.sniff("\n".join(sample), candidates).delimiter
+    return ";" if decimal == "," else ","
+
+
+def looks_numeric(cell: str) -> bool:
+    return bool(_NUMERIC.match(cell))
+
+
+def is_fraction(cell: str) -> bool:
+    return bool(re.match(_FRACTION.format(".,"), cell))
+
+
+def starts_with_title(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row is shorter than the table, or is padded out above another row of names."""
+    if len(rows) < 3:
+        return False
+    lengths = [max((k + 1 for k, cell in enumerate(row) if cell), default=0) for row in rows]
+    usual = max(multimode(lengths[1:]))
+    has_two_headers = not any(map(looks_numeric, [*rows[0], *rows[1]])) and lengths[0] < lengths[1]
+    return len(rows[0]) < usual or (has_two_headers and lengths[1] >= usual)
+
+
+def has_header(name: str, rows: Sequence[Sequence[str]], request: Request) -> bool:
+    if request.header is not None:
+        return request.header
+    first, below = rows[0], rows[1:]
+    if any(isinstance(key, str) and not re.fullmatch(r"[-\d:]+", key) for key in request.keys):
+        return True  # a column is asked for by name
+    numeric = {k for row in below for k, cell in enumerate(row) if looks_numeric(cell)}
+    numbers = [cell for cell in first if looks_numeric(cell)]
+    words = {k for k, cell in enumerate(first) if cell not in NULLS and not looks_numeric(cell)}
+    if not numbers:
+        return bool(words & numeric if numeric else words)
+    counts = numbers == [str(k) for k in range(len(numbers))]  # as pandas names columns that have no names
+    if counts and first[0] == "":
+        return True
+    values = [cell for row in below for cell in row if looks_numeric(cell)]
+    stands_out = len(below) > 2 and all(map(str.isdecimal, numbers)) and values and all(map(is_fraction, values))
+    if counts or stands_out or words & numeric:
+        raise DataError(
+            f"{name}: the first line, {', '.join(first):.60}, could be column names or data. "
+            "Pass header=True or header=False."
+        )
+    return False
+
+
+def find_decimal(name: str, blocks: Iterable[pa.Array], delimiter: str) -> str:
+    """Reads on until a value shows the mark. 1,234 shows nothing, and nor does 1.234 between semicolons."""
+    doubtful = None
+    for texts in blocks:
+        votes = {}
+        for mark in ".,":
+            fractions = texts.filter(pc.match_substring_regex(texts, _FRACTION.format(mark)))
+            unclear = fractions.filter(pc.match_substring_regex(fractions, _THOUSANDS.format(mark)))
+            unclear = unclear if mark == "," or delimiter == ";" else unclear[:0]
+            votes[mark] = len(fractions) - len(unclear)
+            doubtful = doubtful or (unclear[0].as_py() if len(unclear) else None)
+        if any(votes.values()):
+            return max(votes, key=votes.__getitem__)
+        if delimiter == "," and not doubtful:
+            break
+    if doubtful:
+        mark = "," if "," in doubtful else "."
+        raise DataError(
+            f"{name}: {doubtful!r} could be a fraction or a number in the thousands. "
+            f"Pass decimal='{mark}' for a fraction, or save the file without thousands separators."
+        )
+    return "."

@@ -1,0 +1,135 @@
+"""CSV files as people save them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from qdp_plugins import StateLoader
+
+ROWS = [[0.5, -1.25], [3.0, 1234.5]]
+
+
+def read(path, **options):
+    batches = list(StateLoader(path, None, 1000, **options))
+    if "label" in options:
+        return [row for x, _ in batches for row in x.tolist()], [label for _, y in batches for label in y.tolist()]
+    return [row for x in batches for row in x.tolist()]
+
+
+BODIES = {
+    "clean": ("a,b\n", "0.5,-1.25\n3,1234.5\n"),
+    "crlf": ("a,b\r\n", "0.5,-1.25\r\n3,1234.5\r\n"),
+    "cr": ("a,b\r", "0.5,-1.25\r3,1234.5"),
+    "semicolons": ("a;b\n", "0.5;-1.25\n3;1234.5\n"),
+    "decimal commas": ("a;b\n", "0,5;-1,25\n3,0;1234,5\n"),
+    "quoted decimal commas": ('"a","b"\n', '"0,5","-1,25"\n"3","1234,5"\n'),
+    "tabs": ("a\tb\n", "0.5\t-1.25\n3\t1234.5\n"),
+    "tabs and decimal commas": ("a\tb\n", "0,5\t-1,25\n3\t1234,5\n"),
+    "bars": ("a|b\n", "0.5|-1.25\n3|1234.5\n"),
+    "spaces": ("a b\n", "0.5 -1.25\n3 1234.5\n"),
+    "quotes": ('"a, in m","b"\n', '"0.5","-1.25"\n"3","1234.5"\n'),
+    "quotes after spaces": ('"a", "b"\n', '"0.5", "-1.25"\n"3", "1234.5"\n'),
+    "padding": (" a , b \n", " 0.5 , -1.25\n+3 , 1.2345E3 \n"),
+    "blank lines": ("\na,b\n", "\n0.5,-1.25\n  \n\n3,1234.5\n\n"),
+    "trailing delimiters": ("a,b,\n", "0.5,-1.25,\n3,1234.5,\n"),
+    "trailing delimiters below": ("a,b\n", "0.5,-1.25,\n3,1234.5,\n"),
+    "rows of delimiters at the end": ("a,b\n", "0.5,-1.25\n3,1234.5\n,\n,\n"),
+    "typographic minus": ("a,b\n", "0.5,\N{MINUS SIGN}1.25\n3,1234.5\n"),
+}
+
+
+@pytest.mark.parametrize("mark", ["", "\N{ZERO WIDTH NO-BREAK SPACE}"])
+@pytest.mark.parametrize("with_header", [True, False])
+@pytest.mark.parametrize(("header", "body"), BODIES.values(), ids=BODIES)
+def test_ways_of_saving(text_file, mark, with_header, header, body):
+    assert read(text_file(mark + header * with_header + body, "DATA.CSV")) == ROWS
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    rows=st.lists(
+        st.tuples(st.floats(allow_nan=False, allow_infinity=False), st.text('ab,;"\n é', min_size=1, max_size=5)),
+        min_size=1,
+        max_size=30,
+    ),
+    marks=st.sampled_from([",.", ";,", "\t.", "\t,"]),
+    quoting=st.sampled_from([0, 2]),
+)
+def test_what_pandas_writes(tmp_path, small_pieces, rows, marks, quoting):
+    rows = [(0.5, "a"), *((value, f"<{text}>") for value, text in rows)]
+    path = tmp_path / "x.csv"
+    pd.DataFrame(rows, columns=["v", "name"]).to_csv(path, sep=marks[0], decimal=marks[1], quoting=quoting)
+    assert read(path, label="name") == ([[value] for value, _ in rows], [text for _, text in rows])
+
+
+AMBIGUOUS = [
+    ("0,1\n0.5,2\n", "header=True or header=False", {"header": True}, [[0.5, 2]]),
+    ("0,1\n0.5,2\n", "header=True or header=False", {"header": False}, [[0, 1], [0.5, 2]]),
+    ("400,410\n" + "0.5,2.5\n" * 3, "header=True or header=False", {"header": True}, [[0.5, 2.5]] * 3),
+    ("a,2020\n0.5,2\n", "header=True or header=False", {"header": True}, [[0.5, 2]]),
+    ("a;b\n1,234;5\n", "'1,234' could be.*decimal=','", {"decimal": ","}, [[1.234, 5]]),
+    ("a;b\n1.234;5\n", r"'1.234' could be.*decimal='\.'", {"decimal": "."}, [[1.234, 5]]),
+    ("Report\n\na,b\n5,2\n3,4\n", "skip_lines=2", {"skip_lines": 2}, [[5, 2], [3, 4]]),
+    ("Report,\na,b\n5,2\n3,4\n", "skip_lines=1", {"skip_lines": 1}, [[5, 2], [3, 4]]),
+    ("a\n0,5\n1,5\n2,5\n", "delimiter=';'", {"delimiter": ";"}, [[0.5], [1.5], [2.5]]),
+    ("é,b\n1,2\n".encode("cp1252"), "text_encoding='cp1252'", {"text_encoding": "cp1252"}, [[1, 2]]),
+    ("a,b\n1,2\n".encode("utf-16"), "text_encoding='utf-16'", {"text_encoding": "utf-16"}, [[1, 2]]),
+]
+
+
+@pytest.mark.parametrize(("text", "message", "option", "rows"), AMBIGUOUS)
+def test_the_message_names_the_option_that_settles_it(text_file, text, message, option, rows):
+    with pytest.raises(ValueError, match=message):
+        read(text_file(text))
+    assert read(text_file(text), **option) == rows
+
+
+@pytest.mark.parametrize("first", ["NA,NA,cat", ",,cat", "1.2.3,4%,cat", "nan,inf,cat"])
+def test_a_bad_first_row_is_not_taken_for_a_header(text_file, first):
+    with pytest.raises(ValueError, match=r"row 0 \(line 1\)"):
+        read(text_file(f"{first}\n5,2,dog\n3,4,cat\n"), label=2)
+
+
+def test_a_text_label_does_not_make_a_header(text_file):
+    assert read(text_file("5,2,cat\n3,4,dog\n"), label=-1) == ([[5, 2], [3, 4]], ["cat", "dog"])
+
+
+@pytest.mark.parametrize(("last", "value"), [("8", 8), ("0,5", 0.5), ("cat", "cat")])
+def test_types_that_change_after_the_first_block(text_file, small_pieces, last, value):
+    features, labels = read(text_file("a;kind\n" + "7;7\n" * 300 + f"2,5;{last}\n"), label="kind")
+    assert features == [[7]] * 300 + [[2.5]]
+    assert labels == [type(value)(7)] * 300 + [value]
+    assert set(map(type, labels)) == {type(value)}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('a,b\n0.5,"1,234.5"\n2,3\n', r"row 0 \(line 2\), column 'b': '1,234.5' is not a number"),
+        ("a;b\n0,5;3\n2;1.600\n", r"row 1 \(line 3\), column 'b': '1.600' is not a number"),
+        ("a,b\n5,2\n,\n3,4\n", r"row 1 \(line 3\), column 'a': the value is missing"),
+        ('a\n5\n""\n3\n', r"row 1 \(line 3\), column 'a': the value is missing"),
+        ("a,b\n5,2\n\n3\n", r"row 1 \(line 4\), column 'b': the row has 1 values, where 2"),
+        ("a,b,\n" + "5,2,\n" * 40 + "5,2,9\n", r"row 40 \(line 42\): the row has 3 values, where 2"),
+        ('a,b\n5,"2\n3,4\n', "line 2: a quote is out of place"),
+        ("a,b\n5,1e999\n", "column 'b': inf is not finite"),
+    ],
+)
+def test_faults_are_placed(text_file, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text_file(text))
+
+
+def test_lines_are_counted_through_quoted_line_breaks(text_file, small_pieces):
+    path = text_file("a,name\n" + '1.5,"x\ny"\n\n' * 100 + "oops,z\n")
+    with pytest.raises(ValueError, match=r"row 100 \(line 302\), column 'a': 'oops'"):
+        read(path, label="name")
+
+
+def test_what_numpy_and_get_dummies_write(tmp_path):
+    np.savetxt(tmp_path / "x.txt", ROWS)
+    assert read(tmp_path / "x.txt") == ROWS
+    pd.get_dummies(pd.Series(["p", "q"])).to_csv(tmp_path / "x.csv", index=False)
+    assert read(tmp_path / "x.csv") == [[1, 0], [0, 1]]
