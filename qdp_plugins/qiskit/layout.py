@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.backends.tensors import table
 from qdp_plugins.core.gates import relabel
 from qdp_plugins.core.planner import PLANS_KEPT, Plan, make_plan
 from qdp_plugins.layers import Slot, Word
+from qdp_plugins.qiskit.constants import Constant
 from qdp_plugins.qiskit.expressions import evaluate
 from qdp_plugins.qiskit.lowering import Bit, Derived, Lowered
 
@@ -22,19 +22,6 @@ class Roles(NamedTuple):
 
     per_row: tuple[int, ...]
     shared: tuple[int, ...]
-
-
-class Constant:
-    """An array that is copied to each device once."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = array
-        self._copies: dict[torch.device, Tensor] = {}
-
-    def on(self, device: torch.device) -> Tensor:
-        if device not in self._copies:
-            self._copies[device] = table(self.array, self.array.dtype, device)
-        return self._copies[device]
 
 
 class Gather:

@@ -159,7 +159,7 @@ class Lowered:
     def _matrix(self, qubits: Qubits, values: list[Value], unitary: bool) -> list[Layer]:
         return [Dense(qubits, self._payload(), unitary=unitary)]
 
-    def _row_by_row(self, qubits: Qubits, values: list[Value], name: str) -> list[Layer]:
+    def _row_by_row(self, qubits: Qubits, values: list[Value], detail: None) -> list[Layer]:
         return [Dense(qubits, self._payload(tuple(map(self._column, values))))]
 
     def _fourier(self, qubits: Qubits, values: list[Value], detail: None) -> list[Layer]:

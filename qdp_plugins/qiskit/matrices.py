@@ -1,15 +1,16 @@
 """Gates that only Qiskit can turn into a matrix."""
 
-import copy
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
+from qiskit.circuit import QuantumCircuit
 from qiskit.quantum_info import Operator
 from torch import Tensor
 
 from qdp_plugins.core import memory
-from qdp_plugins.qiskit.state_prep import is_unbound
+from qdp_plugins.qiskit.state_prep import QdpStatePrep
 
 
 def require_matrices(name: str, num_qubits: int, count: int = 1) -> None:
@@ -29,15 +30,15 @@ def is_unitary(matrix: np.ndarray) -> bool:
     return bool(np.abs((matrix @ probe).conj() @ matrix - probe.conj()).max() < 1e-13 * len(matrix))
 
 
-def matrices_by_row(operation: Any, values: Tensor) -> Tensor:
-    """[rows, 2^k, 2^k], from [rows, unbound params]. Each distinct row is bound on the host."""
-    require_matrices(operation.name, operation.num_qubits, 2 * len(values))
+def matrices_by_row(holder: QuantumCircuit, values: Tensor) -> Tensor:
+    """[rows, 2^k, 2^k], from [rows, parameters] of a circuit of one gate. Each distinct row is bound on the host."""
+    require_matrices(holder.name, holder.num_qubits, 2 * len(values))
     distinct, places = np.unique(values.numpy(force=True), axis=0, return_inverse=True)
-    size = 1 << operation.num_qubits
+    size = 1 << holder.num_qubits
     matrices = np.full((len(distinct), size, size), np.nan, complex)
+    refusals = [ValueError] if isinstance(holder.data[0].operation, QdpStatePrep) else []
     for matrix, row in zip(matrices, distinct):
         if np.isfinite(row).all():
-            bound, numbers = copy.deepcopy(operation), iter(row.tolist())
-            bound.params = [next(numbers) if is_unbound(value) else value for value in operation.params]
-            matrix[:] = matrix_of(bound)
+            with suppress(*refusals):  # a bad row stays NaN, as everywhere else
+                matrix[:] = matrix_of(holder.assign_parameters(row))
     return torch.from_numpy(matrices[places.ravel()])

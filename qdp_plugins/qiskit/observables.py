@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from qiskit.exceptions import QiskitError
 from qiskit.primitives import ObservablesArray
 from qiskit.quantum_info import SparseObservable
 from torch import Tensor
 
-from qdp_plugins.backends.tensors import table
 from qdp_plugins.core import memory
+from qdp_plugins.core.circuit import Outcome
 from qdp_plugins.layers import Word, mask_of
+from qdp_plugins.qiskit.constants import Constant
 
 MOST_PROJECTORS = 16  # in one term, which then has 2^16 Pauli words
 
@@ -52,9 +52,8 @@ class Observables:
             for letters, qubits, coefficient in in_paulis(observable).to_sparse_list()
         ]
         self.words, self.count = tuple(places), len(observables)
-        self._terms = list(zip(*terms))  # each term's word, observable and coefficient
-        self._tables: dict[torch.device, list[Tensor]] = {}
-        if not np.isfinite(self._terms[2]).all():
+        self._terms = [Constant(np.array(column)) for column in zip(*terms)]  # words, observables, coefficients
+        if not np.isfinite(self._terms[2].array).all():
             raise ValueError("The coefficients of an observable must be finite. Fill or drop the others.")
         if (closed := mask_of(measured)) and any(word.x & closed for word in self.words):
             raise QiskitError(
@@ -62,14 +61,13 @@ class Observables:
                 "Call remove_final_measurements() first."
             )
 
-    def combine(self, expectations: Tensor) -> Tensor:
-        """[rows, observables] in float64, from [rows, words]."""
-        device = expectations.device
-        if device not in self._tables:
-            self._tables[device] = [table(c, kind, device) for c, kind in zip(self._terms, (np.int64, np.int64, float))]
-        words, owners, coefficients = self._tables[device]
+    def measure(self, outcome: Outcome) -> list[Tensor]:
+        """[rows, observables] in float64, as `measure_in_chunks` wants it."""
+        expectations = outcome.expectations
+        assert expectations is not None
+        words, owners, coefficients = (column.on(expectations.device) for column in self._terms)
         terms = expectations.index_select(1, words) * coefficients
-        return terms.new_zeros(len(terms), self.count).index_add(1, owners, terms)
+        return [terms.new_zeros(len(terms), self.count).index_add(1, owners, terms)]
 
 
 def _word(letters: str, qubits: Sequence[int]) -> Word:

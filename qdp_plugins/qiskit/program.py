@@ -1,7 +1,7 @@
 """A Qiskit circuit as the core runs it. Every interface in this package goes through here."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -13,10 +13,19 @@ from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.core.transforms import is_traced
 from qdp_plugins.encodings import check_features
 from qdp_plugins.layers import Word
-from qdp_plugins.qiskit.layout import Constant, Layout, Roles, find_layout, find_plan
+from qdp_plugins.qiskit.constants import Constant
+from qdp_plugins.qiskit.layout import Layout, Roles, find_layout, find_plan
 from qdp_plugins.qiskit.lowering import Bit, Operand, Structure, lower
 from qdp_plugins.qiskit.matrices import matrices_by_row
 from qdp_plugins.qiskit.scan import Scan
+
+
+class Values(NamedTuple):
+    """The arguments of `bind` and `explain`."""
+
+    roles: Roles
+    per_row: Tensor
+    shared: Tensor
 
 
 class Program:
@@ -84,6 +93,12 @@ class Program:
             varying = {k for k, family in enumerate(families) if family in moving}
         return Roles(tuple(sorted(varying)), self.others(varying))
 
+    def split(self, values: np.ndarray, device: Any, per_row: Collection[int] = ()) -> Values:
+        """From [rows, parameters] numbers, of which there is at least one row."""
+        roles = self.roles_for(values, per_row)
+        parts = values.take(roles.per_row, 1), values[0].take(roles.shared)
+        return Values(roles, *(torch.from_numpy(part).to(device) for part in parts))
+
     def bind(
         self,
         roles: Roles,
@@ -119,8 +134,8 @@ class Program:
         for columns, gate in opaque:
             if blocked := sorted(wanted & self._lowered.parameters_behind(columns)):
                 raise QiskitError(
-                    f"Cannot differentiate '{gate.name}' in {self.listed(blocked)}: here Qiskit builds it from numbers, "
-                    "row by row. Write it with standard gates; for amplitudes, load them onto untouched qubits."
+                    f"Cannot differentiate '{gate.name}' in {self.listed(blocked)}: here Qiskit builds it from "
+                    "numbers. Write it with standard gates; for amplitudes, load them onto untouched qubits."
                 )
 
     def explain(self, roles: Roles, per_row: Tensor, shared: Tensor, row: int, shown: Any = None) -> NoReturn:
@@ -137,7 +152,10 @@ class Program:
         completed = self._complete(layout, per_row, shared)
         for source in [*self._lowered.operands, *self._lowered.derived]:
             if isinstance(source, Operand | Bit) and source.encoding and not getattr(source, "imaginary", ()):
-                check_features(layout.gather(source.columns)(*completed), source.encoding, shown)
+                try:
+                    check_features(layout.gather(source.columns)(*completed), source.encoding)
+                except ValueError as error:
+                    raise ValueError(str(error).replace("row 0", f"row {shown}", 1)) from None
         raise ValueError(
             f"Row {shown} gives no state: an expression of its parameters is not a finite real number, or a gate's "
             "amplitudes are all zero. Check the values against the circuit's expressions."
@@ -153,4 +171,4 @@ def _tensor(operand: Operand, source: Any, values: Any, device: torch.device) ->
 
 
 def first_nan_row(results: Tensor) -> int:
-    return int(results.isnan().flatten(1).any(1).byte().argmax())
+    return int(torch.func.debug_unwrap(results).isnan().flatten(1).any(1).byte().argmax())

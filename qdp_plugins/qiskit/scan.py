@@ -164,9 +164,11 @@ class Scan:
         return self._by_matrix(gate, qubits, clbits, context)
 
     def _by_matrix(self, gate: Any, qubits: Qubits, clbits: Qubits, context: Context) -> None:
-        if unbound := [value for value in gate.params if is_unbound(value)]:
-            self._add("row by row", qubits, context, unbound, gate.name)
-            self.payloads.append(gate)
+        if any(map(is_unbound, gate.params)):
+            holder = QuantumCircuit(len(qubits), name=gate.name)
+            holder.append(gate, holder.qubits)
+            self._add("row by row", qubits, context, list(holder.parameters))
+            self.payloads.append(holder)
             return
         matrix = matrix_of(gate)
         unitary = is_unitary(matrix)

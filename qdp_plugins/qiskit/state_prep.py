@@ -139,7 +139,10 @@ class QdpStatePrep(Gate):
 
     def _build(self) -> QuantumCircuit:
         circuit = _DEFINITIONS.get(self.encoding.name, definitions.rotation_circuit)(self.encoding, self.features)
-        return circuit.inverse() if self.inverted else circuit
+        if not self.inverted:
+            return circuit
+        # QPY saves an inverted StatePreparation, and then loads it the right way round.
+        return circuit.decompose("state_preparation").inverse()
 
     def inverse(self, annotated: bool = False) -> Any:
         if annotated:
@@ -152,9 +155,17 @@ class QdpStatePrep(Gate):
     def control(
         self, num_ctrl_qubits: int = 1, label: str | None = None, ctrl_state: Any = None, annotated: bool | None = None
     ) -> Any:
-        """Without a definition to control, the result is always an annotated operation."""
-        annotated = bool(annotated) or (self.is_parameterized() and self.definition is None)
-        return super().control(num_ctrl_qubits, label, ctrl_state, annotated=annotated)
+        """An unbound gate gives an annotated operation, unless another is asked for and it has a definition."""
+        if self.is_parameterized() and (annotated is None or self.definition is None):
+            annotated = True
+        return super().control(num_ctrl_qubits, label, ctrl_state, annotated=bool(annotated))
+
+    def _qasm_decomposition(self) -> Gate:
+        """OpenQASM 3's exporter takes a gate's params for its definition's own, in order. Ours may be any others."""
+        if not self.is_parameterized() or (definition := self.definition) is None:
+            return self
+        definition.name = self.name
+        return definition.to_gate()
 
     def __deepcopy__(self, memo: Any = None) -> "QdpStatePrep":
         gate = copy.copy(self)

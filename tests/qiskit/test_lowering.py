@@ -119,6 +119,7 @@ OPERATIONS = {
     "repeat": lambda: wrapped().repeat(3),
     "whole power": lambda: AnnotatedOperation(library.RZXGate(T), [PowerModifier(-3), ControlModifier(1)]),
     "root": lambda: library.RXXGate(T).control(1, annotated=True).power(0.3),
+    "wrapped root": lambda: wrapped().power(0.5, annotated=True),
     "huge power": lambda: AnnotatedOperation(library.RYGate(0.3), PowerModifier(1000)),
     "unitary 1": lambda: library.UnitaryGate(random_unitary(2, seed=1)),
     "unitary 3": lambda: library.UnitaryGate(random_unitary(8, seed=1)),

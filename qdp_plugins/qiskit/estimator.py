@@ -1,0 +1,78 @@
+"""The V2 estimator."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from qiskit.primitives import BaseEstimatorV2, DataBin, EstimatorPubLike, PrimitiveResult, PubResult
+from qiskit.primitives.containers.estimator_pub import EstimatorPub
+
+from qdp_plugins.core.target import Target, resolve_target
+from qdp_plugins.qiskit.expectations import Pairs, runs
+from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather, require_finite
+
+
+class QdpEstimator(BaseEstimatorV2):
+    """Replaces StatevectorEstimator. All the rows of a circuit run as one batch, across pubs.
+
+    Args:
+        default_precision: for pubs that give none. Exact values meet any precision.
+        seed: for the noise.
+        add_noise: adds Gaussian noise as wide as the precision, as StatevectorEstimator does.
+        dtype: complex128 (the default) or complex64. Results are float64 arrays either way.
+        device: by default a GPU, if there is one.
+    """
+
+    def __init__(
+        self,
+        *,
+        default_precision: float = 0.0,
+        seed: np.random.Generator | int | None = None,
+        add_noise: bool = False,
+        dtype: Any = None,
+        device: Any = None,
+    ) -> None:
+        resolve_target(dtype=dtype, device=device)  # refuses bad ones now
+        self.default_precision, self.seed, self.add_noise = default_precision, seed, add_noise
+        self.dtype, self.device = dtype, device
+
+    def run(self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None) -> FinishedJob:
+        precision = self.default_precision if precision is None else precision
+        entries = gather(pubs, lambda pub: EstimatorPub.coerce(pub, precision), values_at=2)
+        target = resolve_target(dtype=self.dtype, device=self.device)
+        members = defaultdict(list)
+        for entry in entries:
+            members[entry.batch].append(entry)
+        values = {batch: iter(_estimate(batch, some, target)) for batch, some in members.items()}
+        results = [self._result(entry.pub, next(values[entry.batch])) for entry in entries]
+        return FinishedJob(PrimitiveResult(results, metadata={"version": 2}))
+
+    def _result(self, pub: EstimatorPub, values: np.ndarray) -> PubResult:
+        if self.add_noise and pub.precision:
+            values = np.random.default_rng(self.seed).normal(values, pub.precision)
+        data = DataBin(evs=values.reshape(pub.shape), stds=np.zeros(pub.shape), shape=pub.shape)
+        return PubResult(data, metadata={"target_precision": pub.precision, "circuit_metadata": pub.circuit.metadata})
+
+
+def _estimate(batch: Batch, entries: Sequence[Entry], target: Target) -> list[np.ndarray]:
+    """Each pub's values, flat. Broadcasting pairs up the indices of its rows and of its observables."""
+    observables: list[Any] = []
+    indices: dict[int, list[np.ndarray]] = {}
+    for pub, _, _ in entries:
+        if id(pub) not in indices:
+            first = len(observables)
+            observables += pub.observables.sparse_observables_array().ravel().tolist()
+            rows = np.arange(pub.parameter_values.size).reshape(pub.parameter_values.shape)
+            chosen = np.arange(first, len(observables)).reshape(pub.observables.shape)
+            indices[id(pub)] = [grid.ravel() for grid in np.broadcast_arrays(rows, chosen)]
+    sizes = [len(indices[id(entry.pub)][0]) for entry in entries]
+    rows, chosen = (np.concatenate(parts) for parts in zip(*(indices[id(entry.pub)] for entry in entries)))
+    pairs = Pairs(rows + np.repeat([entry.start for entry in entries], sizes), chosen)
+
+    values, results = batch.values(), np.empty(len(rows))
+    require_finite(batch.program, values, batch.name_row)
+    for run in runs(batch.program, values, observables, pairs, target, batch.name_row):
+        results[run.pairs] = run.results.numpy(force=True)
+    ends = np.cumsum(sizes).tolist()
+    return [results[end - size : end] for end, size in zip(ends, sizes)]

@@ -1,0 +1,107 @@
+"""A circuit as a torch layer."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from qiskit.circuit import Parameter, QuantumCircuit
+from qiskit.primitives import ObservablesArray
+from torch import Tensor
+
+from qdp_plugins.core.arrays import has_nan
+from qdp_plugins.core.execution import measure_in_chunks
+from qdp_plugins.core.target import resolve_target
+from qdp_plugins.qiskit.encoder import assign_roles, real_values
+from qdp_plugins.qiskit.observables import Observables, as_observable
+from qdp_plugins.qiskit.program import Program, first_nan_row
+from qdp_plugins.qiskit.readout import outcome_probabilities
+
+
+class QdpModule(torch.nn.Module):
+    """Replaces TorchConnector around an EstimatorQNN or a SamplerQNN. Data and gradients stay on the device.
+
+    It maps [..., inputs] to [..., observables]. Without observables it gives probabilities: of all the qubits, or of
+    the measured ones in the order of their classical bits.
+
+    Args:
+        circuit: it is copied, so later changes to it do not reach the module.
+        input_params: the parameter of each input column. By default, all that `weight_params` leaves.
+        weight_params: the parameter of each entry of `weight`. By default, all that `input_params` leaves.
+        observables: one, or a list.
+        initial_weights: by default, uniform between -1 and 1.
+        validate: False skips the read-back that finds bad rows. Their results then hold NaN.
+        device: of the weights.
+        dtype: of the weights. States are complex64 if both they and the input are in single precision or less.
+    """
+
+    def __init__(
+        self,
+        circuit: QuantumCircuit,
+        input_params: Sequence[Parameter] | None = None,
+        weight_params: Sequence[Parameter] | None = None,
+        observables: Any = None,
+        *,
+        initial_weights: Any = None,
+        validate: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self._circuit, self.validate = copy.deepcopy(circuit), validate
+        self._program = program = Program(self._circuit)
+        self._roles = assign_roles(program, input_params, weight_params, ("input_params", "weight_params"))
+        self.num_inputs, self.num_weights = map(len, self._roles)
+        self._qubits = list(dict.fromkeys(qubit for _, qubit in sorted(program.measured.items()))) or None
+        self._observables = None
+        if observables is not None:
+            listed = ObservablesArray.coerce(observables).sparse_observables_array().ravel()
+            if not len(listed):
+                raise ValueError("observables is empty. Give at least one, or None for probabilities.")
+            listed = [as_observable(observable, program.num_qubits) for observable in listed]
+            self._observables = Observables(listed, program.measured.values())
+
+        self.weight = torch.nn.Parameter(torch.empty(self.num_weights, device=device, dtype=dtype))
+        self.weight.requires_grad_(self.num_weights > 0)  # DistributedDataParallel waits for every gradient
+        if initial_weights is None:
+            self.reset_parameters()
+        elif (given := real_values(initial_weights, "Weights").detach().flatten()).shape == self.weight.shape:
+            self.weight.detach().copy_(given)
+        else:
+            raise ValueError(f"initial_weights must have {self.num_weights} values, got {len(given)}.")
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.uniform_(self.weight, -1, 1)
+
+    def forward(self, x: Any = None) -> Tensor:
+        """The result is on the input's device. A circuit without inputs needs none."""
+        weight = real_values(self.weight, "Weights")
+        x = weight.new_empty(0) if x is None else real_values(x, "Inputs")
+        if x.shape[-1:] != (self.num_inputs,):
+            raise ValueError(
+                f"The last axis of the input must have {self.num_inputs} values "
+                f"({self._program.listed(self._roles.per_row)}), got shape {list(x.shape)}."
+            )
+        target = resolve_target(x, weight, device=None if weight.is_cpu else weight.device)
+        rows = x.reshape(x.shape[:-1].numel(), self.num_inputs)
+        values = self._roles, rows.to(target.device), weight.to(target.device)
+        if self._observables is None:
+            results = outcome_probabilities(self._program.bind(*values), target, self._qubits)
+        else:
+            circuit = self._program.bind(*values, self._observables.words)
+            results = measure_in_chunks(circuit, target, self._observables.measure)[0]
+        if self.validate and has_nan(results):
+            self._program.explain(*values, first_nan_row(results))
+        return results.to(x.device, target.dtype.to_real()).reshape(*x.shape[:-1], results.shape[1])
+
+    def extra_repr(self) -> str:
+        outputs = "probabilities" if self._observables is None else f"observables={self._observables.count}"
+        return f"qubits={self._program.num_qubits}, inputs={self.num_inputs}, weights={self.num_weights}, {outputs}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The program holds caches, so a copy reads the circuit again."""
+        return {**super().__getstate__(), "_program": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._program = Program(self._circuit)

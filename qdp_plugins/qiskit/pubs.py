@@ -1,0 +1,118 @@
+"""What the primitives share: pubs gathered by circuit, and a job that has already finished."""
+
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from qiskit.circuit import QuantumCircuit
+from qiskit.primitives import BasePrimitiveJob, BindingsArray
+from qiskit.providers import JobStatus
+
+from qdp_plugins.qiskit.program import Program
+
+
+class FinishedJob(BasePrimitiveJob):
+    """The work is done in the caller's thread, on its device and stream, before it can change a circuit."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__(str(uuid.uuid4()))
+        self._result = result
+
+    def result(self) -> Any:
+        return self._result
+
+    def status(self) -> JobStatus:
+        return JobStatus.DONE
+
+    def done(self) -> bool:
+        return True
+
+    def running(self) -> bool:
+        return False
+
+    in_final_state = done
+    cancelled = cancel = running
+
+
+class Batch:
+    """The rows of all the pubs that share a circuit."""
+
+    def __init__(self, circuit: QuantumCircuit) -> None:
+        self.program = Program(circuit)
+        self.size = 0
+        self._blocks: list[np.ndarray] = []
+        self._starts: dict[int, int] = {}  # by the identity of the values, which several pubs may share
+        self._owners: list[int] = []
+
+    def add(self, block: np.ndarray, source: Any, pub: int) -> int:
+        """Where the [rows, parameters] block starts."""
+        if id(source) not in self._starts:
+            self._starts[id(source)] = self.size
+            self._blocks.append(block)
+            self._owners.append(pub)
+            self.size += len(block)
+        return self._starts[id(source)]
+
+    def values(self) -> np.ndarray:
+        return np.concatenate(self._blocks)
+
+    def name_row(self, row: int) -> str:
+        ends = np.cumsum([len(block) for block in self._blocks])
+        k = int(np.searchsorted(ends, row, side="right"))
+        return f"{row - ends[k] + len(self._blocks[k])} of pub {self._owners[k]}"
+
+
+class Entry(NamedTuple):
+    pub: Any  # coerced. Its parameter values may be those of another pub, of the same shape.
+    batch: Batch
+    start: int
+
+
+def gather(pubs: Iterable[Any], coerce: Callable[[Any], Any], values_at: int) -> list[Entry]:
+    """Coerces the pubs, whose item `values_at` holds the parameter values, and pools their rows.
+
+    Pubs that differ only in the numbers of an array are coerced once: parameter shifts come by the thousand.
+    """
+    pubs = list(pubs)  # all stay alive, so no id is used twice
+    models: dict[Any, Any] = {}
+    batches: dict[int, Batch] = {}
+    entries = []
+    for k, item in enumerate(pubs):
+        given: Any = item[values_at] if isinstance(item, tuple | list) and len(item) > values_at else None
+        plain = type(given) is np.ndarray and given.dtype == float
+        key = (given.shape, *(id(part) for part in item if part is not given)) if plain else k
+        if key not in models:
+            _require_real(given)
+            models[key] = coerce(item)
+        pub = models[key]
+        if id(pub.circuit) not in batches:
+            batches[id(pub.circuit)] = Batch(pub.circuit)
+        batch, bindings = batches[id(pub.circuit)], pub.parameter_values
+        block = given if plain else _in_order(bindings, batch.program)
+        start = batch.add(block.reshape(bindings.size, len(batch.program.parameters)), given if plain else bindings, k)
+        entries.append(Entry(pub, batch, start))
+    return entries
+
+
+def _require_real(values: Any) -> None:
+    """Qiskit would drop imaginary parts, with only a warning."""
+    for part in values.values() if isinstance(values, Mapping) else [values]:
+        if not isinstance(part, BindingsArray) and np.iscomplexobj(part) and np.imag(part).any():
+            raise ValueError("Parameter values must be real, got complex ones. Give each part a parameter of its own.")
+
+
+def _in_order(bindings: BindingsArray, program: Program) -> np.ndarray:
+    """Coercion has checked the number of the names, but not the names."""
+    ordered = np.empty((*bindings.shape, len(program.parameters)))
+    if bindings.data:
+        places = program.places([name for names in bindings.data for name in names], "A pub")
+        ordered[..., places] = np.concatenate(list(bindings.data.values()), -1)
+    return ordered
+
+
+def require_finite(program: Program, values: np.ndarray, name_row: Callable[[int], Any]) -> None:
+    """Also for a parameter that the result happens not to depend on."""
+    if not np.isfinite(values).all():
+        row = int(np.isfinite(values).all(1).argmin())
+        program.explain(*program.split(values[row : row + 1], "cpu"), 0, name_row(row))

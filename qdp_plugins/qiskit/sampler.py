@@ -1,0 +1,120 @@
+"""The V2 sampler."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from qiskit.primitives import BaseSamplerV2, BitArray, DataBin, PrimitiveResult, SamplerPubLike, SamplerPubResult
+from qiskit.primitives.containers.sampler_pub import SamplerPub
+
+from qdp_plugins.core import memory
+from qdp_plugins.core.target import Target, resolve_target
+from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather, require_finite
+from qdp_plugins.qiskit.readout import Distribution, Readout, network_registers, packed
+
+
+class QdpSampler(BaseSamplerV2):
+    """Replaces StatevectorSampler. All the rows of a circuit run as one batch, across pubs.
+
+    Args:
+        default_shots: for pubs that give none. With None, such pubs get exact probabilities in place of counts.
+        seed: with the same one, the shots are StatevectorSampler's. An integer starts every row from that seed.
+        dtype: complex128 (the default) or complex64.
+        device: by default a GPU, if there is one.
+    """
+
+    def __init__(
+        self,
+        *,
+        default_shots: int | None = 1024,
+        seed: np.random.Generator | int | None = None,
+        dtype: Any = None,
+        device: Any = None,
+    ) -> None:
+        resolve_target(dtype=dtype, device=device)  # refuses bad ones now
+        self.default_shots, self.seed, self.dtype, self.device = default_shots, seed, dtype, device
+
+    def run(self, pubs: Iterable[SamplerPubLike], *, shots: int | None = None) -> FinishedJob:
+        shots = self.default_shots if shots is None else shots
+        entries = gather(pubs, lambda pub: SamplerPub.coerce(pub, shots), values_at=1)
+        if not all(entry.pub.circuit.cregs for entry in entries):
+            warnings.warn(
+                "A circuit has no classical register, so its result is empty. Add measurements.", stacklevel=2
+            )
+        target = resolve_target(dtype=self.dtype, device=self.device)
+        members, draws = defaultdict(list), defaultdict(list)
+        fresh = np.random.default_rng() if self.seed is None else self.seed
+        for entry in entries:  # in the pubs' order, which is how StatevectorSampler uses a generator
+            members[entry.batch, entry.pub.shots].append(entry)
+            if entry.pub.shots:
+                draws[entry.batch, entry.pub.shots].append(_draws(entry.pub, fresh))
+        data = {key: iter(_sample(key[0], some, draws[key], target)) for key, some in members.items()}
+        results = [
+            _Result(next(data[batch, pub.shots]), {"shots": pub.shots, "circuit_metadata": pub.circuit.metadata})
+            for pub, batch, _ in entries
+        ]
+        return FinishedJob(PrimitiveResult(results, metadata={"version": 2}))
+
+
+class _Registers(DataBin):
+    """Without `get_counts` here, SamplerQNN pools the counts of all rows unless the register is named `meas`."""
+
+    def get_counts(self, loc: Any = None) -> dict[int, Any]:
+        parts = [self[name] for name in network_registers(self.keys())]
+        if len(parts) > 1 and loc is not None and isinstance(parts[0], BitArray):
+            parts, loc = [part[loc] for part in parts], None
+        return (parts[0] if len(parts) == 1 else type(parts[0]).concatenate_bits(parts)).get_int_counts(loc)
+
+
+class _Result(SamplerPubResult):
+    def join_data(self, names: Iterable[str] | None = None) -> Any:
+        if self.metadata["shots"]:
+            return super().join_data(names)
+        return Distribution.concatenate_bits([self.data[name] for name in names or self.data])
+
+
+def _draws(pub: SamplerPub, seed: Any) -> np.ndarray:
+    """[rows, shots], uniform."""
+    what = f"Drawing {pub.shots:,} shots for {pub.size:,} rows"
+    memory.require(32 * pub.size * pub.shots, torch.device("cpu"), what, "Ask for fewer at a time.")
+    generator = np.random.default_rng(seed)
+    return np.broadcast_to(generator.random((pub.size if generator is seed else 1, pub.shots)), (pub.size, pub.shots))
+
+
+def _sample(batch: Batch, entries: Sequence[Entry], draws: list[np.ndarray], target: Target) -> list[DataBin]:
+    """For pubs of one circuit and one number of shots."""
+    readout, shots = Readout(entries[0].pub.circuit, batch.program), entries[0].pub.shots
+    rows = np.concatenate([np.arange(start, start + pub.size) for pub, _, start in entries])
+    values = batch.values()[rows]
+
+    def name_row(row: int) -> str:
+        return batch.name_row(rows[row])
+
+    require_finite(batch.program, values, name_row)
+    if shots:
+        uniform, found = np.concatenate(draws), np.empty((len(rows), shots), np.int64)
+        for some, weights in readout.steps(values, target, name_row, shots):
+            edges = weights.cumsum(1, dtype=torch.float64)
+            points = torch.from_numpy(uniform[some]).to(edges.device)
+            found[some] = torch.searchsorted(edges / edges[:, -1:], points, right=True).numpy(force=True)
+        arrays = {name: packed(found, sources) for name, sources in readout.registers.items()}
+    else:
+        what = f"Holding the probabilities of {len(readout.qubits)} qubits for {len(rows):,} rows"
+        memory.require(8 * (len(rows) + 8) << len(readout.qubits), torch.device("cpu"), what, "Ask for shots.")
+        exact = np.empty((len(rows), 1 << len(readout.qubits)))
+        for some, weights in readout.steps(values, target, name_row):
+            exact[some] = weights.numpy(force=True)
+        arrays = dict.fromkeys(readout.registers, exact)
+
+    bins, start = [], 0
+    for pub, _, _ in entries:
+        fields = {}
+        for name, sources in readout.registers.items():
+            part = arrays[name][start : start + pub.size].reshape(*pub.shape, *arrays[name].shape[1:])
+            fields[name] = BitArray(part, len(sources)) if shots else Distribution(part, sources)
+        bins.append(_Registers(**fields, shape=pub.shape))
+        start += pub.size
+    return bins

@@ -1,0 +1,68 @@
+"""The pass hands Aer the state that the gate would have prepared."""
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import ParameterVector, library
+from qiskit.quantum_info import Statevector
+from qiskit.transpiler import PassManager, generate_preset_pass_manager
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, pauli_error
+
+from qdp_plugins.qiskit import QdpInitializePass, QdpStatePrep, statevector
+
+
+def prepared(circuit, simulator, level=1, **options):
+    manager = generate_preset_pass_manager(level, simulator)
+    manager.pre_init = PassManager(QdpInitializePass(**options))
+    return manager.run(circuit)
+
+
+def test_subsets_order_and_global_phase():
+    circuit = QuantumCircuit(6, global_phase=0.4)
+    circuit.barrier()
+    circuit.h(1)
+    circuit.append(QdpStatePrep([1, -2, 3j, 4]), [4, 0])
+    circuit.append(library.zz_feature_map(2).assign_parameters([0.3, 0.8]).to_gate(label="map"), [5, 2])
+    circuit.append(QdpStatePrep([0.3, 0.4], "iqp-z"), [3, 1])  # qubit 1 is in use
+    circuit.append(QdpStatePrep([0.5], "angle"), [4])
+    circuit.cx(0, 5)
+    expected = Statevector(circuit).data
+    replaced = QdpInitializePass("map")(circuit)
+    assert replaced.count_ops()["initialize"] == 2 and "initialize" not in circuit.count_ops()
+    np.testing.assert_allclose(statevector(replaced).data, expected, atol=1e-12)
+    circuit.save_statevector()
+    simulator = AerSimulator(method="statevector")
+    result = simulator.run(prepared(circuit, simulator, names=["map"])).result()
+    assert result.get_statevector().equiv(expected, atol=1e-12)  # Aer repeats the phase for each partial Initialize
+
+
+def test_a_state_of_all_the_qubits_keeps_its_phase_in_aer():
+    circuit = QuantumCircuit(3, global_phase=0.4)
+    circuit.append(QdpStatePrep([0.3, 0.4, 2], "zz-feature-map"), [1, 2, 0])
+    expected = Statevector(circuit).data
+    circuit.save_statevector()
+    simulator = AerSimulator(method="statevector")
+    result = simulator.run(prepared(circuit, simulator)).result()
+    np.testing.assert_allclose(result.get_statevector().data, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("level", range(4))
+def test_the_rest_of_the_circuit_runs_with_noise(level):
+    noise = NoiseModel()
+    noise.add_all_qubit_quantum_error(pauli_error([("XI", 0.25), ("II", 0.75)]), "cx")
+    circuit = QuantumCircuit(2)
+    circuit.append(QdpStatePrep([3, 4, 0, 0]), [0, 1])
+    circuit.cx(0, 1)
+    circuit.measure_all()
+    simulator = AerSimulator(noise_model=noise, seed_simulator=0)
+    counts = simulator.run(prepared(circuit, simulator, level), shots=10_000).result().get_counts()
+    expected = {"00": 2700, "10": 900, "11": 4800, "01": 1600}
+    assert counts == pytest.approx(expected, abs=200)
+
+
+def test_an_unbound_gate_is_left_to_its_definition():
+    circuit = QuantumCircuit(2)
+    circuit.append(QdpStatePrep(ParameterVector("x", 2), "angle"), [0, 1])
+    assert QdpInitializePass()(circuit) == circuit
+    assert transpile(circuit, AerSimulator()).count_ops() == {"ry": 2}
