@@ -73,6 +73,8 @@ class QdpEmbedding(Operation):
     def label(self, decimals: Any = None, base_label: str | None = None, cache: Any = None) -> str:
         return Operator.label(self, decimals, base_label or self.encoding.name, cache)
 
+    _flatten = Operation._flatten
+
     @classmethod
     def _unflatten(cls, data: Sequence[Any], metadata: tuple[Any, Any]) -> "QdpEmbedding":
         return QdpEmbedding(data[0], metadata[0], **dict(metadata[1]))

@@ -72,7 +72,7 @@ def _record_batch(function: Callable[..., Any], features: Tensor, weights: Seque
             errors.append(error)
     check_features(features)
     # The errors of vmap are about vmap. That of the plainest call is about the function.
-    raise errors[-1 if len(errors) < 3 else 2]
+    raise errors[3]
 
 
 def _attempts(
@@ -82,6 +82,7 @@ def _attempts(
     wide = [_as_wide_tensor(value, features.device) for value in (features, *weights)]
     yield partial(_all_rows_at_once, partial(_record, function, wide[1:]), wide[0])
     yield partial(_all_rows_at_once, partial(_record, function, weights), features)
+    yield partial(_all_rows_at_once, lambda row: _record(function, wide[1:], row.as_subclass(_NumPyRow)), wide[0])
     yield partial(_row_by_row, partial(_record, function, wide[1:]), wide[0])
     yield partial(_row_by_row, partial(_record, function, weights), features)
     if isinstance(errors[0], IndexError):  # written as x[:, i], which only a batch can mean
@@ -114,8 +115,20 @@ def _all_rows_at_once(record: Recorder, features: Tensor) -> Description:
             k: v for k, v in values if isinstance(v, Tensor) and torch._C._functorch.is_batchedtensor(v)
         }
 
-    per_row = torch.vmap(per_row_values)(features)
+    per_row = {k: value.as_subclass(Tensor) for k, value in torch.vmap(per_row_values)(features).items()}
     return recorded[0]._replace(values=[per_row.get(k, value) for k, value in enumerate(recorded[0].values)])
+
+
+class _NumPyRow(Tensor):
+    """A tensor that answers NumPy's functions with torch's, so that np.sin(x[0]) needs no call for each row."""
+
+    __module__ = "torch"  # which is how PennyLane tells a tensor's interface
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options:
+            return NotImplemented
+        function = getattr(torch, {"power": "pow", "equal": "eq"}.get(ufunc.__name__, ufunc.__name__))
+        return function(*(as_tensor(value).to(self.device) for value in inputs))
 
 
 class _BranchingError(ValueError):

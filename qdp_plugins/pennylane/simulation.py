@@ -110,8 +110,10 @@ def _exact(tape: QuantumScript, settings: Settings) -> Any:
     readout = find_readout(requests, *wire_order(gates.structure.wires, measured, settings.wires))
     dtype = settings.dtype or find_precision(values, len(gates.roles))
 
+    structure, roles, _ = gates  # JAX keeps the function below, which must not hold on to traced values
+
     def results_for(values: Sequence[Any]) -> Sequence[Tensor]:
-        return _read_exactly(_Run(gates._replace(values=values), readout.wires, dtype, settings), readout)
+        return _read_exactly(_Run(Description(structure, roles, values), readout.wires, dtype, settings), readout)
 
     framework = find_framework(values)
     if framework is Interface.TORCH:

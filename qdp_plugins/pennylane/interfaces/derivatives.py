@@ -4,7 +4,8 @@ Cotangents follow those two frameworks, whose complex gradients are the conjugat
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +30,7 @@ def linearised(function: Function, inputs: Sequence[Tensor], active: Sequence[in
         return list(function(*(replaced.get(k, tensor) for k, tensor in enumerate(inputs))))
 
     if in_transform() or isinstance(function, Pullback | Pushforward | Mapped):
-        results, vjp, *_ = torch.func.vjp(partial, *(inputs[k] for k in active))
+        results, vjp = torch.func.vjp(partial, *(inputs[k] for k in active))
         return results, lambda *cotangents: vjp([c.to(result.dtype) for c, result in zip(cotangents, results)])
 
     # Plain autograd is quicker, and lets a batch that does not fit run backward in chunks.
@@ -49,7 +50,8 @@ def conjugated(pull: Function) -> Function:
     return lambda *cotangents: [gradient.conj() for gradient in pull(*(c.conj() for c in cotangents))]
 
 
-class Pullback(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pullback:
     """From the function's inputs and then its results' cotangents, to the gradients of the active inputs."""
 
     function: Function
@@ -60,7 +62,8 @@ class Pullback(NamedTuple):
         return conjugated(linearised(self.function, tensors[: self.arity], self.active)[1])(*tensors[self.arity :])
 
 
-class Pushforward(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pushforward:
     """From the function's inputs and then the active ones' tangents, to its results' tangents."""
 
     function: Function
@@ -71,12 +74,13 @@ class Pushforward(NamedTuple):
         # The core has reverse mode only. A pullback is linear, so its own pullback is the map that is wanted.
         inputs = tensors[: self.arity]
         seeds = [torch.zeros_like(result) for result in self.function(*inputs)]
-        pullback = Pullback(*self)
+        pullback = Pullback(self.function, self.arity, self.active)
         wanted = tuple(range(self.arity, self.arity + len(seeds)))
         return Pullback(pullback, self.arity + len(seeds), wanted)(*inputs, *seeds, *tensors[self.arity :])
 
 
-class Mapped(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Mapped:
     """The function for each entry along the given axes of its inputs."""
 
     function: Function

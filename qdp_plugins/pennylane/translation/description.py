@@ -8,7 +8,7 @@ import numpy as np
 import pennylane as qml
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Operator
-from pennylane.ops import Adjoint, Controlled, Evolution, Pow, Prod
+from pennylane.ops import Adjoint, Controlled, Pow, Prod
 from torch import Tensor
 
 from qdp_plugins.core.planner import PLANS_KEPT
@@ -76,10 +76,10 @@ def describe(operations: Iterable[Operator]) -> Description:
             op, controls, adjoint = _unwrapped(op)
             if (rule := _rule(op, controls, adjoint)) is None:
                 raise DeviceError(f"Operator {op.name} is not supported with qdp.gpu. Run `preprocess` on the tape.")
-        data, settings = op.data, rule.settings(op) if rule.settings else ()
+        data = rule.data(op) if rule.data else op.data
+        settings = rule.settings(op) if rule.settings else ()
         roles += rule.roles
         if rule is DENSE or rule is POSTSELECT:
-            data = (op.matrix() if op.has_matrix else op.sparse_matrix(),)
             settings = (type(op) in ALWAYS_UNITARY or _is_unitary(data[0]),)
         elif rule is ENCODED:
             roles[-1] = Role(op.ndim_params[0], op.encoding.loads_data, op.encoding)
@@ -115,8 +115,9 @@ def _rule(op: Operator, controls: Controls, adjoint: bool) -> Rule | None:
     rule = ENCODED if isinstance(op, QdpEmbedding) else RULES.get(type(op))
     if is_load(op):
         return None if controls or adjoint else rule
-    if rule is not None and len(controls) <= (0 if rule is FOURIER else MOST_FUSED_CONTROLS):
-        return rule if rule.accepts is None or rule.accepts(op) else None
+    most_controls = 0 if rule is FOURIER else MOST_FUSED_CONTROLS
+    if rule is not None and len(controls) <= most_controls and (rule.accepts is None or rule.accepts(op)):
+        return rule
     if isinstance(op, qml.Projector) and not (controls or adjoint):
         return POSTSELECT
     return DENSE if op.wires and _runs_as_matrix(op) else None
@@ -130,7 +131,7 @@ def _runs_as_matrix(op: Operator) -> bool:
     if isinstance(op, Pow):  # a fractional power of a matrix has no gradient
         made_of_gates = isinstance(op.z, int) or any(map(qml.math.requires_grad, op.data))
     else:
-        made_of_gates = isinstance(op, Prod | Evolution | qml.OrbitalRotation | qml.ECR)
+        made_of_gates = isinstance(op, Prod | qml.OrbitalRotation | qml.ECR)
     return not ((made_of_gates or len(op.wires) > MOST_DENSE_WIRES) and op.has_decomposition)
 
 

@@ -29,3 +29,4 @@ class Rule:
     roles: tuple[Role, ...] = ()
     settings: Callable[[Any], tuple[Any, ...]] | None = None  # the rest of an operation's structure, hashable
     accepts: Callable[[Any], bool] | None = None
+    data: Callable[[Any], tuple[Any, ...]] | None = None  # the parameters, if they are not the operation's own

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
+from pennylane.ops import Evolution, SProd
 
-from qdp_plugins.core.gates import flip_by, hadamards, relabel, rotations
+from qdp_plugins.core.gates import flip_by, hadamards, pauli_rotation, relabel, rotations
 from qdp_plugins.encodings import Encoding, find_encoding
 from qdp_plugins.layers import Dense, Fourier, Layer, Load
 from qdp_plugins.pennylane.translation.gates import GATES
-from qdp_plugins.pennylane.translation.rules import AMPLITUDES, MATRIX, VECTOR, Qubits, Role, Rule
+from qdp_plugins.pennylane.translation.rules import AMPLITUDES, ANGLE, MATRIX, VECTOR, Qubits, Role, Rule
 
 
 def _gate(kind: type, qubits: Qubits, *angles: Any) -> Sequence[Layer]:
@@ -81,12 +82,33 @@ def _two_design(qubits: Qubits, initial: np.ndarray, weights: np.ndarray) -> lis
     return layers
 
 
+def _scaled_word(op: Evolution) -> tuple[Any, Any]:
+    """The time and the generator, with the generator's coefficients moved into the time."""
+    time, base = op.param, op.base
+    while isinstance(base, SProd):
+        time, base = time * base.scalar, base.base
+    return time, base
+
+
+def _evolution_letters(op: Evolution) -> str | None:
+    """None unless the generator is a Pauli word, with a real coefficient."""
+    time, base = _scaled_word(op)
+    if base.data or base.pauli_rep is None or list(base.pauli_rep.values()) != [1]:
+        return None
+    (word,) = base.pauli_rep
+    return None if "complex" in str(getattr(time, "dtype", type(time))) else "".join(word[wire] for wire in op.wires)
+
+
 def _hyperparameters(*names: str) -> Any:
     return lambda op: tuple([op.hyperparameters[name] for name in names])
 
 
 LOAD = Rule(lambda qubits, operand: [Load(tuple(reversed(qubits)), operand, "as-is")], (AMPLITUDES,))
-DENSE = Rule(lambda qubits, operand, unitary: [Dense(tuple(reversed(qubits)), operand, unitary=unitary)], (MATRIX,))
+DENSE = Rule(
+    lambda qubits, operand, unitary: [Dense(tuple(reversed(qubits)), operand, unitary=unitary)],
+    (MATRIX,),
+    data=lambda op: (op.matrix() if op.has_matrix else op.sparse_matrix(),),
+)
 FOURIER = Rule(lambda qubits: [Fourier(tuple(reversed(qubits)))])
 POSTSELECT = replace(DENSE)  # the same layer, after which the states are normalised again
 ENCODED = Rule(encoded, (VECTOR,), lambda op: (op.encoding,))
@@ -100,6 +122,13 @@ TEMPLATES: dict[type, Rule] = {
     qml.BasisState: _BITS,
     qml.BasisEmbedding: _BITS,
     qml.QFT: FOURIER,
+    Evolution: Rule(
+        lambda qubits, time, letters: pauli_rotation(letters, qubits, 2 * time),
+        (ANGLE,),
+        lambda op: (_evolution_letters(op),),
+        lambda op: _evolution_letters(op) is not None,
+        lambda op: _scaled_word(op)[:1],
+    ),
     qml.AngleEmbedding: Rule(
         lambda qubits, features, rotation: _each(rotation, qubits, features), (VECTOR,), _hyperparameters("rotation")
     ),

@@ -1,0 +1,137 @@
+"""Sampling: the statistics are the exact ones, and the results have default.qubit's form."""
+
+import jax
+import numpy as np
+import pennylane as qml
+import pytest
+import torch
+from jax.experimental import enable_x64
+
+from tests.pennylane.comparing import assert_same, leaves, ours, theirs
+from tests.pennylane.test_measurements import HERMITIAN, MEASUREMENTS, OBSERVABLES, feed_forward, measuring
+
+X, Z = qml.X, qml.Z
+SHOTS = 40_000
+
+
+def sampling(circuit, shots=SHOTS, wires=None, seed=0, **settings):
+    return qml.set_shots(ours(circuit, wires, {"seed": seed}, **settings), shots)
+
+
+@pytest.mark.parametrize("name", OBSERVABLES)
+def test_statistics_of_observables(name, rng):
+    circuit = measuring(lambda: (qml.expval(OBSERVABLES[name]()), qml.var(OBSERVABLES[name]())))
+    x = rng.normal(size=(2, 4))
+    assert_same(sampling(circuit)(x), ours(circuit)(x), 0.15 if name in ("sum", "scaled") else 0.06)
+
+
+@pytest.mark.parametrize("name", ["probs", "probs in a basis", "probs in an eigenbasis", "repeats"])
+def test_statistics_of_other_measurements(name, rng):
+    circuit, x = measuring(MEASUREMENTS[name]), rng.normal(size=(2, 4))
+    assert_same(sampling(circuit)(x), theirs(circuit)(x), 0.02)
+
+
+def form(result):
+    if isinstance(result, list | tuple):
+        return [form(part) for part in result]
+    return sorted(result) if isinstance(result, dict) else (result.shape, result.dtype)
+
+
+@pytest.mark.parametrize("rows", [(), (2,)])
+@pytest.mark.parametrize("shots", [5, (3, 7, 7)])
+def test_results_have_pennylanes_form(shots, rows):
+    def measure():
+        return (
+            qml.sample(),
+            qml.sample(wires=[2]),
+            qml.sample(2.0 * X(0) @ Z(1)),
+            qml.sample(qml.Hermitian(HERMITIAN, [3, 1])),
+            qml.sample(wires=[0, 1], dtype="int8"),
+            qml.counts(wires=[3, 0], all_outcomes=True),
+            qml.counts(X(1) @ Z(2), all_outcomes=True),
+            qml.probs([1, 0]),
+            qml.expval(X(0) + Z(0)),
+            qml.var(Z(1)),
+        )
+
+    circuit, x = measuring(measure), np.ones((*rows, 4))
+    assert form(sampling(circuit, shots, 5)(x)) == form(qml.set_shots(theirs(circuit, 5), shots)(x))
+
+
+def test_samples_follow_the_wires_and_share_their_draws():
+    def circuit():
+        qml.H("a")
+        qml.CNOT(["a", "b"])
+        qml.X("c")
+        return qml.sample(), qml.sample(Z("a")), qml.sample(Z("b") @ Z("c")), qml.counts(wires=["c", "d", "a"])
+
+    bits, first, others, counts = sampling(circuit, 200, ["d", "c", "b", "a"])()
+    assert {tuple(row) for row in bits} == {(0, 1, 0, 0), (0, 1, 1, 1)}
+    assert_same((first, others), (1 - 2 * bits[:, 3], -first))
+    assert counts == {"100": 200 - bits[:, 3].sum(), "101": bits[:, 3].sum()}
+
+
+@pytest.mark.parametrize("seed", [3, "global", jax.random.PRNGKey(1)], ids=["int", "global", "jax"])
+def test_a_seed_repeats_a_sequence_of_different_draws(seed):
+    def two_calls():
+        np.random.seed(0)
+        circuit = sampling(measuring(qml.sample), 50, seed=seed)
+        return [circuit(np.ones((2, 4))) for _ in range(2)]
+
+    first, second = two_calls()
+    assert_same(two_calls(), [first, second])
+    assert (first != second).any() and (first[0] != first[1]).any()
+
+
+@pytest.mark.parametrize("postselect", [None, 1])
+def test_mid_circuit_measurements(postselect):
+    circuit, x = feed_forward(postselect, reset=True), np.array([2.0, 0.5, 1.0])
+    assert_same(sampling(circuit, wires=3)(x), theirs(circuit)(x), 0.03)
+
+
+def test_postselection_drops_shots_unless_told_to_fill_them():
+    def circuit(angle):
+        qml.RY(angle, 0)
+        return qml.sample(qml.measure(0, postselect=1))
+
+    assert 200 < len(sampling(circuit, 1000)(np.pi / 3)) < 300
+    assert len(sampling(circuit, 1000)(0.0)) == 0
+    assert_same(sampling(circuit, 1000, postselect_mode="fill-shots")(np.pi / 3), np.ones(1000))
+    with pytest.raises(RuntimeError, match="probability 0"):
+        sampling(circuit, 1000, postselect_mode="fill-shots")(0.0)
+
+
+def test_shadows():
+    def circuit(x):
+        qml.RY(x, 0)
+        return qml.classical_shadow([0]), qml.shadow_expval(X(0))
+
+    x = np.array([0.3, 1.2])
+    shadow, mean = sampling(circuit, 5000)(x)
+    assert (shadow.shape, shadow.dtype) == ((2, 2, 5000, 1), np.int8)
+    assert_same(mean, np.sin(x), 0.1)
+
+
+def rotation(x):
+    qml.RY(x[0], 0)
+    qml.CRX(x[1], [0, 1])
+    return qml.expval(Z(1) + X(0))
+
+
+def test_gradients_with_shots_in_each_interface():
+    x = np.array([0.9, 1.3], dtype=np.float32)
+    want = qml.grad(theirs(rotation))(qml.numpy.array(x))
+    circuit = sampling(rotation)
+    assert_same(qml.grad(circuit)(qml.numpy.array(x)), want, 0.02)
+    assert_same(torch.autograd.functional.jacobian(circuit, torch.tensor(x)), want, 0.02)
+    for is_double in (False, True):
+        with enable_x64(is_double):
+            assert_same(jax.jit(jax.grad(circuit))(jax.numpy.array(x, dtype=float)), want, 0.02)
+
+
+def test_torch_in_gives_torch_out(device):
+    results = sampling(measuring(lambda: (qml.sample(), qml.probs([0]))), 10)(torch.ones(2, 4, device=device))
+    assert [(result.device, result.dtype) for result in leaves(results)] == [
+        (device, torch.int64),
+        (device, torch.float32),
+    ]
