@@ -73,10 +73,13 @@ def test_the_bound_is_the_documented_one():
         assert comparison.bounds == pytest.approx([1e-12 + 1e-15 * 6e6, 1e-12], rel=1e-9, abs=0)
 
 
-def test_deep_circuits_may_round_in_proportion():
-    report = qdp.crosscheck(X[:1].astype(np.float32), "zz-feature-map", reps=128)
-    assert report.ok, report
-    assert report.comparisons[1].bounds[0] == pytest.approx(2e-6 * 10, rel=1e-3)  # 640 gates per qubit
+def test_only_deep_circuits_may_round_in_proportion():
+    x = sample("angle", 10, rows=1).astype(np.float32)
+    deep = qdp.crosscheck(x, "iqp-embedding", n_repeats=32, pattern=[(0, 1)])
+    wide = qdp.crosscheck(x, "zz-feature-map")
+    assert deep.ok and wide.ok
+    bounds = [comparison.bounds[0] for comparison in deep.comparisons + wide.comparisons]
+    assert bounds == pytest.approx([8e-6, 8e-6, 2e-6, 2e-6], rel=1e-3)
 
 
 def test_dtype_holds_given_states_to_another_precision():

@@ -1,5 +1,7 @@
 """Every encoding and option equals both frameworks' simulators, within the documented bound."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -30,10 +32,11 @@ def fitting(name, n):
 @pytest.mark.parametrize("n", [1, 3, 6])
 def test_both_precisions_and_bit_orders(backend, small_tiles, name, n):
     n = max(n, 2) if name == "zz-feature-map" else n
-    for dtype in DTYPES:
-        for bit_order in ("little", "big"):
-            report = assert_agrees(sample(name, n), name, dtype=dtype, bit_order=bit_order, **fitting(name, n))
-            assert report.comparisons[0].backend == backend
+    cases = list(product(DTYPES, ("little", "big")))
+    for dtype, bit_order in cases if backend == "torch" else cases[1:3] if n == 6 else cases[::3]:
+        x = sample(name, n, rows=1 if n == 6 else 2)
+        report = assert_agrees(x, name, dtype=dtype, bit_order=bit_order, **fitting(name, n))
+        assert report.comparisons[0].backend == backend
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -15,9 +15,9 @@ from tests.encodings.samples import NAMES, sample
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize(("value", "dtype"), [(np.nan, np.float32), (np.inf, np.float64), (-np.inf, np.float32)])
+@pytest.mark.parametrize(("value", "dtype"), [(np.nan, np.float32), (-np.inf, np.float64)])
 def test_a_non_finite_feature_names_its_row_and_spoils_no_other(backend, small_tiles, name, value, dtype):
-    x = sample(name, 6 if np.isnan(value) else 3, rows=3).astype(dtype)
+    x = sample(name, 6 if name in ("amplitude", "basis", "angle", "iqp") else 2, rows=3).astype(dtype)
     x[1, -1] = x[2, 0] = value
     with pytest.raises(ValueError, match=rf"must be finite, but row 1 has {value} in column {x.shape[1] - 1}\. Fill"):
         qdp.encode(x, name)

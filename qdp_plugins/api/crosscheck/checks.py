@@ -16,6 +16,7 @@ from qdp_plugins.core.target import BACKENDS, TILE_QUBITS, default_device, resol
 from qdp_plugins.encodings import CATALOGUE, as_rows
 
 
+@torch.no_grad()
 def crosscheck(x: Any, encoding: Any, num_qubits: int | None = None, *, states: Any = None, **options: Any) -> Report:
     """Runs each row's gates on `default.qubit` and on Qiskit's `Statevector`, and compares the states.
 
@@ -35,14 +36,13 @@ def crosscheck(x: Any, encoding: Any, num_qubits: int | None = None, *, states: 
     if len(features) == 0:
         raise ValueError("A cross-check needs at least one row, got none. Pass some of your data.")
     target = resolve_target(features, dtype=dtype, device=device)
-    with torch.no_grad():
-        ours = encode_on(target, features, encoding, num_qubits, bit_order, True, options)
+    ours = encode_on(target, features, encoding, num_qubits, bit_order, True, options)
     candidate = Candidate(ours, target.backend_name, target.dtype)
     if states is not None:
         given = as_tensor(states, "States")
         given = given[None] if given.ndim == 1 and len(features) == 1 else given
         candidate = Candidate(given, "given", resolve_target(given, dtype=dtype).dtype)
-    job = Job(encoding, ours.shape[1].bit_length() - 1, bit_order, options)
+    job = Job(encoding, ours.shape[1].bit_length() - 1, bit_order, options, ours.new_empty(0, dtype=features.dtype))
     return Report(tuple(compare(job, widened(features), frameworks, [candidate])))
 
 

@@ -1,6 +1,8 @@
 """One row on `default.qubit`."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,8 @@ TEMPLATES: dict[str | None, Callable[..., Any]] = {
         x, wires, pattern=None if pattern is None else plain_tuples(pattern), **options
     ),
 }
+NOT_MIXING = {"Adjoint(S)", "CNOT", "CZ", "ControlledPhaseShift", "IsingZZ", "MultiRZ", "PhaseShift", "RZ", "S"}
+_ARRAYS = np.ndarray | torch.Tensor
 
 
 def simulate(job: Job, row: np.ndarray) -> Reference:
@@ -48,17 +52,43 @@ def simulate(job: Job, row: np.ndarray) -> Reference:
             operations = [GATES[name](*angles, wires=qubits) for name, qubits, angles in gates_of(job, row)]
         device = qml.device("default.qubit", wires=wires, seed=0)  # unseeded, it draws from NumPy's global generator
         (tape,), _ = device.preprocess_transforms()([QuantumScript(operations, [qml.state()])])
-        state = np.asarray(device.execute(tape), np.complex128)
+        state = np.asarray(device.execute(tape), np.complex128).ravel()
     gates = [operation for operation in tape.operations if not isinstance(operation, StatePrepBase)]
-    return Reference(state, sum(float(np.abs(angle).sum()) for gate in gates for angle in gate.data), len(gates))
+    radians = sum(float(np.abs(angle).sum()) for gate in gates for angle in gate.data)
+    return Reference(state, radians, sum(gate.name not in NOT_MIXING for gate in gates))
 
 
 def _users_operations(job: Job, row: np.ndarray) -> list[Any]:
-    """The function is given a single row, which `x[i]` and `x[..., i]` read alike."""
-    weights = job.options.get("weights")
-    arguments = [row] if weights is None else [row, widened(as_tensor(weights))]
-    tape = make_qscript(job.encoding)(*map(torch.from_numpy, arguments))
-    return [
-        qml.ops.functions.bind_new_parameters(op, [widened(as_tensor(value)) for value in op.data]) if op.data else op
+    """On wires 0 to n - 1, with their numbers on the host in double precision."""
+    tape = _recorded(job, row)
+    operations = [
+        qml.ops.functions.bind_new_parameters(op, list(map(_on_host, op.data))) if op.data else op
         for op in tape.operations
     ]
+    labels = qml.wires.Wires.all_wires([op.wires for op in operations])
+    if all(isinstance(label, Integral) and label in range(job.num_qubits) for label in labels):
+        return operations
+    return [op.map_wires({label: k for k, label in enumerate(labels)}) for op in operations]
+
+
+def _recorded(job: Job, row: np.ndarray) -> QuantumScript:
+    """The function gets one row in double precision. If it refuses that, it gets the forms that `encode` also tries."""
+    assert job.like is not None
+    record = make_qscript(job.encoding.func if isinstance(job.encoding, qml.QNode) else job.encoding)
+    weights = [] if job.options.get("weights") is None else [job.options["weights"]]
+    x, *wide = (
+        torch.from_numpy(widened(as_tensor(value))).to(job.like.device) if isinstance(value, _ARRAYS) else value
+        for value in (row, *weights)
+    )
+    forms = [(x, wide), (x.to(job.like), weights)]
+    for features, others in [*forms, *((features[None], others) for features, others in forms)]:
+        with suppress(Exception):
+            return record(features.clone(), *others)
+    return record(row.copy(), *weights)
+
+
+def _on_host(value: Any) -> Any:
+    if not isinstance(value, _ARRAYS | np.generic):
+        return value
+    tensor = as_tensor(value)
+    return widened(tensor) if tensor.is_floating_point() or tensor.is_complex() else tensor.numpy(force=True)

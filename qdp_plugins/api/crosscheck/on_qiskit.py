@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter, library
+from qiskit.circuit import CircuitInstruction, Parameter, library
 from qiskit.quantum_info import Statevector
 
 from qdp_plugins.api.crosscheck.recipes import gates_of, mapped, plain_entanglement
@@ -19,6 +19,7 @@ FEATURE_MAPS = {
     "zz-feature-map": library.zz_feature_map,
     "pauli-feature-map": library.pauli_feature_map,
 }
+NOT_MIXING = {"barrier", "cp", "cx", "cz", "p", "rz", "rzz", "s", "sdg", "x"}
 
 
 def simulate(job: Job, row: np.ndarray) -> Reference:
@@ -37,8 +38,9 @@ def simulate(job: Job, row: np.ndarray) -> Reference:
     else:
         for name, qubits, angles in gates_of(job, row):
             getattr(circuit, name)(*angles, *qubits)
-    radians = list(_radians(circuit))
-    return Reference(Statevector(circuit).data, sum(radians), len(radians))
+    gates = list(_unrolled(circuit))
+    radians = sum(abs(float(value)) for gate in gates for value in gate.params if isinstance(value, Real))
+    return Reference(Statevector(circuit).data, radians, sum(gate.name not in NOT_MIXING for gate in gates))
 
 
 def _feature_map(job: Job, row: np.ndarray) -> QuantumCircuit:
@@ -76,11 +78,11 @@ def _name(parameter: Parameter | str) -> str:
     return parameter if isinstance(parameter, str) else parameter.name
 
 
-def _radians(circuit: QuantumCircuit) -> Iterator[float]:
-    """The sum of absolute angles for each gate that `Statevector` applies."""
+def _unrolled(circuit: QuantumCircuit) -> Iterator[CircuitInstruction]:
+    """The gates that `Statevector` applies."""
     for instruction in circuit.data:
         operation = instruction.operation
         if not hasattr(operation, "__array__") and getattr(operation, "definition", None) is not None:
-            yield from _radians(operation.definition)
+            yield from _unrolled(operation.definition)
         else:
-            yield sum(abs(float(value)) for value in instruction.params if isinstance(value, Real))
+            yield instruction

@@ -13,7 +13,7 @@ from torch import Tensor
 
 ROUNDING = {torch.complex64: 2e-6, torch.complex128: 1e-12}
 PER_RADIAN = 1e-15
-SHALLOW = 64  # gates per qubit, beyond which rounding may grow in proportion
+SHALLOW = 8  # mixing gates per qubit, beyond which rounding may grow in proportion
 FRAMEWORKS = {"pennylane": "big", "qiskit": "little"}  # with their bit orders
 BIG_ENDIAN = ("angle-embedding", "iqp-embedding")
 
@@ -25,6 +25,7 @@ class Job(NamedTuple):
     num_qubits: int
     bit_order: str | None
     options: Mapping[str, Any]
+    like: Tensor | None = None  # has the features' dtype and device, which a user's function may insist on
     angle_scale: float = 1.0  # a deliberate mistake in a named encoding's gates, to test a diagnosis with
 
     @property
@@ -39,7 +40,7 @@ class Job(NamedTuple):
 class Reference(NamedTuple):
     state: np.ndarray
     radians: float = 0.0  # the sum of the gates' absolute angles
-    gates: int = 0
+    mixing: int = 0  # the gates that add amplitudes together, as phase gates and CNOTs do not
 
     def distance(self, state: np.ndarray) -> float:
         """The 2-norm of the difference. It is infinite where either state holds NaN."""
@@ -48,7 +49,7 @@ class Reference(NamedTuple):
         return math.inf if math.isnan(distance) else distance
 
     def bound(self, dtype: torch.dtype, per_radian: float = PER_RADIAN) -> float:
-        depth = self.gates / math.log2(len(self.state))
+        depth = self.mixing / math.log2(len(self.state))
         return ROUNDING[dtype] * max(1, depth / SHALLOW) + per_radian * self.radians
 
 
