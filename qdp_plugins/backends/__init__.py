@@ -70,7 +70,7 @@ class Backend(Protocol):
         """<x_i|y_j>, or its squared magnitude, at most 1. Without `y`: exactly Hermitian, with a diagonal of 1."""
 
     def product_gram(self, x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
-        """`state_gram` for product states, given as [rows, n, 2] complex128 factors."""
+        """`state_gram` for product states, given as their [rows, factors, amplitudes] in complex128."""
 
     def scratch_states(self, num_qubits: int, rows: int, device: device) -> int:
         """Working memory beyond a step's input and output, counted in states."""

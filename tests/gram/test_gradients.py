@@ -24,8 +24,8 @@ def cut(request, tile_rows, monkeypatch):
     if request.param == "tiles":
         tile_rows(2)
     if request.param == "blocks":
-        monkeypatch.setattr(comparison, "CPU_ENTRIES", 16)
-        monkeypatch.setattr(comparison, "GPU_ENTRIES", 16)
+        monkeypatch.setattr(comparison, "CPU_BLOCK", (2, 100))
+        monkeypatch.setattr(comparison, "GPU_BLOCK", (2, 100))
 
 
 @pytest.mark.parametrize("kind", KINDS)

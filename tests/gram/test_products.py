@@ -69,7 +69,7 @@ def test_wide_states_keep_single_precision(products, backend, device, monkeypatc
 
             monkeypatch.setattr(gram, "ROWS", 16)
             monkeypatch.setattr(gram, "COLUMNS", 16)
-            monkeypatch.setattr(gram, "_pipeline", lambda device: gram.Pipeline(gram.FLUSH, 1))
+            monkeypatch.setattr(gram, "PIPELINES", [gram.Pipeline(gram.FLUSH, 1)])
     x = make(1 << 16).to(device)
     got = products.state_gram(x[:2], x[2:], False)
     assert_matches(got, exact(x[:2], x[2:], False), False, 2e-6)
@@ -85,10 +85,10 @@ def test_few_wide_rows_are_shared_among_programs(products, backend, device, monk
 
 
 @pytest.mark.parametrize("squared", [True, False])
-@pytest.mark.parametrize(("rows", "columns", "qubits"), [(1, 1, 1), (35, None, 7), (4, 37, 2), (33, 2, 10)])
-def test_product_states(products, device, rows, columns, qubits, squared):
-    x = unit(rows, qubits, 2, dtype=torch.complex128, spread=0.3).to(device)
-    y = columns and unit(columns, qubits, 2, dtype=torch.complex128, spread=0.4).to(device)
+@pytest.mark.parametrize(("rows", "columns", "factors"), [(1, 1, 1), (35, None, 3), (4, 37, 2), (33, 2, 5)])
+def test_product_states(products, device, rows, columns, factors, squared):
+    x = unit(rows, factors, 8, dtype=torch.complex128, spread=0.3).to(device)
+    y = columns and unit(columns, factors, 8, dtype=torch.complex128, spread=0.4).to(device)
     want = torch.einsum("ikb,jkb->ijk", x.conj(), x if y is None else y).prod(2)
     assert_matches(products.product_gram(x, y, squared), want.abs().square() if squared else want, y is None, 1e-14)
 

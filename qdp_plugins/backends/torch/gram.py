@@ -20,8 +20,7 @@ def state_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
 
 def product_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     dtype = x.dtype.to_real() if squared else x.dtype
-    x, y = _real_if_possible(x, y)
-    return by_strips(_product_overlaps, grouped(x), None if y is None else grouped(y), dtype)
+    return by_strips(_product_overlaps, *_real_if_possible(x, y), dtype)
 
 
 def by_strips(overlaps: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -51,24 +50,9 @@ def settled(matrix: Tensor, symmetric: bool) -> Tensor:
     return matrix
 
 
-def grouped(factors: Tensor) -> Tensor:
-    """[rows, groups, 8 or 16] from [rows, n, 2]: the joint states of a few qubits at a time, the last padded with |0>.
-
-    Each group costs a matrix product and a pass over the result, and these sizes balance the two.
-    """
-    rows, count, _ = factors.shape
-    size = min(count, 3 if factors.is_complex() else 4)
-    zero = torch.eye(1, 2, dtype=factors.dtype, device=factors.device)
-    padded = torch.cat([factors, zero.expand(rows, -count % size, 2)], 1)
-    # With the groups innermost, these small products vectorise.
-    parts = padded.unflatten(1, (size, -1)).permute(1, 3, 0, 2).contiguous()
-    joint = reduce(lambda low, high: (high[:, None] * low).flatten(0, 1), parts)
-    return joint.permute(2, 1, 0).contiguous().transpose(0, 1)
-
-
 def _overlaps(x: Tensor, y: Tensor) -> Tensor:
     if x.is_cpu and (x.dtype.to_real() is torch.float64 or (x.is_complex() and x.shape[1] <= RUN)):
-        return (y @ x.mH).T if x.shape[1] > SPAN else x.conj() @ y.T
+        return x.conj() @ y.T
     wide = torch.promote_types(x.dtype, torch.float64)
     total = torch.zeros(len(x), len(y), dtype=wide, device=x.device)
     for bras, kets in zip(x.split(SPAN, 1), y.split(SPAN, 1)):
@@ -81,7 +65,7 @@ def _overlaps(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _product_overlaps(x: Tensor, y: Tensor) -> Tensor:
-    return reduce(Tensor.mul_, map(torch.mm, x.conj_physical().unbind(1), y.permute(1, 2, 0)))
+    return reduce(Tensor.mul_, map(torch.mm, x.conj_physical().unbind(1), y.permute(1, 2, 0).unbind()))
 
 
 def _real_if_possible(x: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None]:

@@ -40,7 +40,7 @@ def state_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     segments = 1 if count >= BUSY else min(blocks(flushes, PLAIN_FLUSHES), triton.next_power_of_2(4 * BUSY // count))
     fused = squared and segments == 1
     out = torch.empty(segments, height, width, dtype=torch.float32 if fused else x.dtype, device=x.device)
-    pipeline = _pipeline(x.device)
+    pipeline = next((p for p in PIPELINES if p.shared_bytes <= shared_memory(x.device)), PIPELINES[-1])
     launch(
         kernels.state_overlaps,
         segments * count,
@@ -64,15 +64,14 @@ def state_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
 def product_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     bras = _planes(x)
     kets = bras if y is None else _planes(y)
-    height, width = bras.shape[2], kets.shape[2]
+    height, width = bras.shape[3], kets.shape[3]
     out = torch.empty(height, width, dtype=torch.float64 if squared else x.dtype, device=x.device)
     launch(
         kernels.product_overlaps,
         blocks(height, PRODUCT_ROWS) * blocks(width, PRODUCT_ROWS),
         x.device,
-        *(bras, kets, _floats(out), height, width, int(squared), int(y is None), len(bras)),
+        *(bras, kets, _floats(out), height, width, int(squared), int(y is None), *x.shape[1:]),
         ROWS=PRODUCT_ROWS,
-        COLUMNS=PRODUCT_ROWS,
         num_warps=warps(128),
     )
     return out
@@ -89,7 +88,7 @@ def _halves(states: Tensor) -> Tensor:
 
 
 def _planes(factors: Tensor) -> Tensor:
-    return _floats(factors).flatten(2).permute(1, 2, 0).contiguous()
+    return _floats(factors).permute(1, 2, 3, 0).contiguous()
 
 
 def _floats(tensor: Tensor) -> Tensor:
@@ -97,9 +96,8 @@ def _floats(tensor: Tensor) -> Tensor:
 
 
 @cache
-def _pipeline(device: torch.device) -> Pipeline:
-    """The deepest that the device's shared memory holds."""
+def shared_memory(device: torch.device) -> int:
+    """The bytes that one program may use."""
     if device.type != "cuda":
-        return PIPELINES[-1]
-    limit = triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
-    return next((pipeline for pipeline in PIPELINES if pipeline.shared_bytes <= limit), PIPELINES[-1])
+        return 0
+    return triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]

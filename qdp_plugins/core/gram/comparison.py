@@ -11,8 +11,8 @@ from qdp_plugins.core.gram.derivatives import map_in_turn, pull_back
 from qdp_plugins.core.gram.kinds import Space
 from qdp_plugins.core.transforms import is_traced
 
-# How many numbers a block of the backward pass may hold: on the CPU, what stays in cache.
-CPU_ENTRIES, GPU_ENTRIES = 1 << 20, 1 << 23
+# The most rows in a block of the backward pass, and the most numbers that it holds. On the CPU, what stays in cache.
+CPU_BLOCK, GPU_BLOCK = (160, 1 << 20), (2048, 1 << 24)
 
 
 def compare(space: Space, x: Tensor, y: Tensor | None) -> Tensor:
@@ -32,7 +32,8 @@ class _Compare(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, y = ctx.saved_tensors
-        step = max(1, math.isqrt((CPU_ENTRIES if x.is_cpu else GPU_ENTRIES) // ctx.space.pair_entries))
+        rows, entries = CPU_BLOCK if x.is_cpu else GPU_BLOCK
+        step = min(rows, 1 + math.isqrt(entries // ctx.space.pair_entries))
         xs, ys = x.split(step), (x if y is None else y).split(step)
         x_grads: list[Any] = [0] * len(xs)
         y_grads: list[Any] = x_grads if y is None else [0] * len(ys)

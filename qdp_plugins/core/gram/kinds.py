@@ -1,23 +1,26 @@
 """The kinds of kernel. Each turns rows into points, and two sets of points into a tile."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from qdp_plugins.backends.tensors import matmul
-from qdp_plugins.backends.torch.gram import by_strips, grouped, squares
+from qdp_plugins.backends.torch.gram import by_strips, squares
 from qdp_plugins.core import memory
 from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.core.execution import compute_states, measure_in_chunks, product_factors
-from qdp_plugins.core.planner import make_plan
+from qdp_plugins.core.planner import Plan, make_plan
 from qdp_plugins.core.target import Target
 from qdp_plugins.layers import Word
+from qdp_plugins.layers.fused import Block
 
 KINDS = ("fidelity", "overlap", "projected")
-FACTOR_BYTES = 128  # per qubit of a product state, with its share of a group's joint state
+GROUP_QUBITS = 3  # each group costs a matrix product and a pass over the tile, and this size balances the two
+ROTATION_BYTES = 96  # what `product_factors` holds for each row and rotation
+CACHE_BYTES = 1 << 23  # of those at a time on the CPU
 
 
 class Space(NamedTuple):
@@ -25,7 +28,7 @@ class Space(NamedTuple):
     compare: Callable[[Tensor, Tensor | None], Tensor]  # fast; with one set of points, exactly Hermitian
     plain: Callable[[Tensor, Tensor], Tensor]  # the same values, in operations that autograd can follow
     row_bytes: int  # of a point
-    pair_entries: int = 4  # how many numbers `plain` holds for each pair of points
+    pair_entries: int = 1  # how many numbers `plain` holds for each pair of points
 
 
 def state_space(num_qubits: int, target: Target, squared: bool) -> Space:
@@ -37,21 +40,24 @@ def state_space(num_qubits: int, target: Target, squared: bool) -> Space:
     return Space(partial(compute_states, target=target), compare, plain, state_bytes(num_qubits, target))
 
 
-def product_space(num_qubits: int, target: Target, squared: bool) -> Space:
-    """An overlap of product states is the product of their qubits' overlaps."""
+def product_space(plan: Plan, target: Target, squared: bool) -> Space:
+    """An overlap of product states is the product of their factors' overlaps."""
 
     def plain(x: Tensor, y: Tensor) -> Tensor:
-        factors = grouped(x).transpose(0, 1).conj() @ grouped(y).permute(1, 2, 0)
+        factors = x.transpose(0, 1).conj() @ y.permute(1, 2, 0)
         while len(factors) > 1:  # by halves, since the gradient of `prod` divides by factors that may be 0
             low, high, *odd = factors.split(len(factors) // 2)
             factors = torch.cat([low * high, *odd]) if odd else low * high
         return squares(factors[0]) if squared else factors[0]
 
-    compare = partial(target.backend.product_gram, squared=squared)
-    return Space(partial(_factors, target=target), compare, plain, FACTOR_BYTES * num_qubits, num_qubits)
+    embed, compare = (
+        partial(_from_factors, _grouped, target=target),
+        partial(target.backend.product_gram, squared=squared),
+    )
+    return Space(embed, compare, plain, _product_bytes(plan), -(-plan.num_qubits // GROUP_QUBITS))
 
 
-def projected_space(num_qubits: int, embed: Callable[[Circuit], Tensor], gamma: float) -> Space:
+def projected_space(plan: Plan, embed: Callable[[Circuit], Tensor], gamma: float) -> Space:
     """exp(-gamma sum_k |rho_k - sigma_k|^2) in the Frobenius norm, which is half the squared Bloch distance."""
 
     def root(x: Tensor, y: Tensor) -> Tensor:
@@ -61,16 +67,15 @@ def projected_space(num_qubits: int, embed: Callable[[Circuit], Tensor], gamma: 
     def compare(x: Tensor, y: Tensor | None) -> Tensor:
         return by_strips(root, x, y, torch.float64)
 
-    return Space(embed, compare, lambda x, y: root(x, y).square(), FACTOR_BYTES * num_qubits)
+    row_bytes = _product_bytes(plan) if plan.is_product else 3 * plan.num_qubits * torch.float64.itemsize
+    return Space(embed, compare, lambda x, y: root(x, y).square(), row_bytes)
 
 
 def bloch_vectors(circuit: Circuit, target: Target) -> Tensor:
     """[rows, 3n] float64: <X> of each qubit, then <Y>, then <Z>."""
     plan = circuit.plan
     if plan.is_product:
-        zero, one = _factors(circuit, target).unbind(2)
-        cross = 2 * zero.conj() * one
-        return torch.cat([cross.real, cross.imag, squares(zero) - squares(one)], 1)
+        return _from_factors(_bloch_vectors, circuit, target)
     if "bloch" not in plan.derived:
         words = [Word(x << k, z << k) for x, z in ((1, 0), (1, 1), (0, 1)) for k in range(plan.num_qubits)]
         plan.derived["bloch"] = make_plan(plan.num_qubits, plan.layers, words, states=False)
@@ -83,6 +88,31 @@ def state_bytes(num_qubits: int, target: Target) -> int:
     return target.dtype.itemsize << num_qubits
 
 
-def _factors(circuit: Circuit, target: Target) -> Tensor:
-    """Always in double precision: the roundings of hundreds of like factors add up."""
-    return product_factors(circuit, target._replace(dtype=torch.complex128))
+def _product_bytes(plan: Plan) -> int:
+    (block,) = plan.steps
+    assert isinstance(block, Block)
+    return ROTATION_BYTES * plan.num_qubits * max([1, *map(len, block.stages[0].chains.values())])
+
+
+def _from_factors(convert: Callable[[Tensor], Tensor], circuit: Circuit, target: Target) -> Tensor:
+    """Converts the qubits' states. They are always in double precision, as hundreds of like roundings add up."""
+    target = target._replace(dtype=torch.complex128)
+    step = max(1, CACHE_BYTES // _product_bytes(circuit.plan)) if target.device.type == "cpu" else circuit.rows
+    parts = (circuit.take(slice(start, start + step)) for start in range(0, circuit.rows, step))
+    return torch.cat([convert(product_factors(part, target)) for part in parts])
+
+
+def _grouped(factors: Tensor) -> Tensor:
+    """[rows, groups, 8] from [rows, n, 2]: the joint states of a few qubits at a time, padded with qubits in |0>."""
+    rows, count, _ = factors.shape
+    zero = torch.eye(1, 2, dtype=factors.dtype, device=factors.device)
+    padded = torch.cat([factors, zero.expand(rows, -count % GROUP_QUBITS, 2)], 1)
+    # With the groups innermost, these small products vectorise.
+    qubits = padded.unflatten(1, (GROUP_QUBITS, -1)).permute(1, 3, 0, 2).contiguous()
+    return reduce(lambda low, high: (high[:, None] * low).flatten(0, 1), qubits).permute(1, 2, 0)
+
+
+def _bloch_vectors(factors: Tensor) -> Tensor:
+    zero, one = factors.unbind(2)
+    cross = 2 * zero.conj() * one
+    return torch.cat([cross.real, cross.imag, squares(zero) - squares(one)], 1)

@@ -53,9 +53,11 @@ class Gram:
         self.projects_first = kind == "projected" and not product
         if kind == "projected":
             embed = partial(kinds.bloch_vectors, target=target) if product else _stored_points
-            self.space = kinds.projected_space(n, embed, gamma)
+            self.space = kinds.projected_space(x.plan, embed, gamma)
+        elif product:
+            self.space = kinds.product_space(x.plan, target, squared=kind == "fidelity")
         else:
-            self.space = (kinds.product_space if product else kinds.state_space)(n, target, kind == "fidelity")
+            self.space = kinds.state_space(n, target, squared=kind == "fidelity")
         self.ranks.require_same(self.circuits, kind, gamma, target.dtype, self.traced)
         self.height = self._band_height(self.space.row_bytes)
         self.projection_height = self._band_height(kinds.state_bytes(n, target)) if self.projects_first else 0

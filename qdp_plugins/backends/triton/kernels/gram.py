@@ -77,28 +77,24 @@ def state_overlaps(
         _store_block(out + 2 * segment * height * width, re, im, rows, columns, height, width, squared, symmetric)
 
 
-@triton.jit(do_not_specialize=[*MODES, "num_qubits"])
-def product_overlaps(
-    x, y, out, height, width, squared, symmetric, num_qubits, ROWS: tl.constexpr, COLUMNS: tl.constexpr
-):
-    """`x` and `y` are [qubits, 4, rows] float64: the real and imaginary parts of each qubit's two amplitudes."""
-    _, top, left = _block(height, width, ROWS, COLUMNS)
-    if (symmetric == 0) | (top < left + COLUMNS):
-        rows, columns = top + tl.arange(0, ROWS), left + tl.arange(0, COLUMNS)
+@triton.jit(do_not_specialize=[*MODES, "factors", "size"])
+def product_overlaps(x, y, out, height, width, squared, symmetric, factors, size, ROWS: tl.constexpr):
+    """`x` and `y` are [factors, size, 2, rows] float64: the real and imaginary parts of each factor's amplitudes."""
+    _, top, left = _block(height, width, ROWS, ROWS)
+    if (symmetric == 0) | (top <= left):
+        rows, columns = top + tl.arange(0, ROWS), left + tl.arange(0, ROWS)
         bras, kets = x + tl.minimum(rows, height - 1)[:, None], y + tl.minimum(columns, width - 1)[None, :]
-        re, im = tl.full([ROWS, COLUMNS], 1, tl.float64), tl.zeros([ROWS, COLUMNS], tl.float64)
-        for _qubit in range(num_qubits):
-            a, b, c, d = _load_qubit(bras, height)
-            e, f, g, h = _load_qubit(kets, width)
-            factor_re, factor_im = a * e + b * f + c * g + d * h, a * f - b * e + c * h - d * g
+        re, im = tl.full([ROWS, ROWS], 1, tl.float64), tl.zeros([ROWS, ROWS], tl.float64)
+        for _factor in range(factors):
+            factor_re, factor_im = tl.zeros_like(re), tl.zeros_like(im)
+            for _amplitude in range(size):
+                bra_re, bra_im = tl.load(bras), tl.load(bras + height)
+                ket_re, ket_im = tl.load(kets), tl.load(kets + width)
+                factor_re = factor_re + bra_re * ket_re + bra_im * ket_im
+                factor_im = factor_im + bra_re * ket_im - bra_im * ket_re
+                bras, kets = bras + 2 * height, kets + 2 * width
             re, im = re * factor_re - im * factor_im, re * factor_im + im * factor_re
-            bras, kets = bras + 4 * height, kets + 4 * width
         _store_block(out, re, im, rows, columns, height, width, squared, symmetric)
-
-
-@triton.jit
-def _load_qubit(places, rows):
-    return tl.load(places), tl.load(places + rows), tl.load(places + 2 * rows), tl.load(places + 3 * rows)
 
 
 @triton.jit
