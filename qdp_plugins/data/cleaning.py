@@ -53,7 +53,8 @@ class Cleaner(NamedTuple):
             return
         numbers = np.arange(len(features)) if numbers is None else numbers
         if self.encoding.name == "amplitude":  # wide rows, so those with something in them are let through at once
-            suspects = ~(features != 0).any(1)
+            suspects = np.flatnonzero(features[:, features.shape[1] // 2] == 0)
+            suspects = suspects[~(features[suspects] != 0).any(1)]
             features, numbers = features[suspects], numbers[suspects]
         if not len(features):
             return
@@ -71,11 +72,11 @@ class _Faults:
 
     def __init__(self, piece: Piece, table: Table, first_row: int) -> None:
         self.piece, self.table, self.first_row = piece, table, first_row
-        masks = [_bad(cells) for cells in piece.features]
-        self.labels = None if piece.labels is None else _bad(piece.labels)
-        self.exist = bool(piece.uneven) or any(mask is not None and mask.any() for mask in (*masks, self.labels))
+        everything = [*piece.features, *([] if piece.labels is None else [piece.labels])]
+        self.exist = bool(piece.uneven) or not all(map(_is_sound, everything))
         if self.exist:
-            self.features = _side_by_side(masks)
+            self.features = _side_by_side([_bad(cells) for cells in piece.features])
+            self.labels = None if piece.labels is None else _bad(piece.labels)
 
     def unfit_rows(self, filling: bool) -> np.ndarray:
         """Filling makes up neither a label nor room for a surplus value."""
@@ -113,8 +114,13 @@ def _side_by_side(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate([array.T for array in arrays]).T
 
 
+def _is_sound(cells: Cells) -> bool:
+    is_whole = cells.missing is None or not cells.missing.any()
+    return is_whole and (cells.values.dtype.kind not in "fc" or bool(np.isfinite(cells.values).all()))
+
+
 def _bad(cells: Cells) -> np.ndarray:
-    if cells.values.dtype == TEXT or cells.values.dtype.kind in "biu":
+    if cells.values.dtype.kind not in "fc":
         return np.zeros(cells.values.shape, bool) if cells.missing is None else cells.missing
     bad = ~np.isfinite(cells.values)
     return bad if cells.missing is None else bad | cells.missing

@@ -6,17 +6,17 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import numpy as np
-import torch
 
-from qdp_plugins.data import table
 from qdp_plugins.data.dataset import Dataset
 from qdp_plugins.data.readahead import Ahead, in_turn
 from qdp_plugins.data.rows import Rows, in_blocks, shuffled
 from qdp_plugins.data.sharding import Share, batch_sizes, rank_rows, shares
+from qdp_plugins.data.table import Column, piece_rows
 from qdp_plugins.data.transfer import Block, Transfer
 
 READERS = min(max(1, (os.cpu_count() or 1) // 2), 6)  # parts decoded at once
-PIECES_AHEAD = 4
+PIECES_AHEAD = 5
+MOST_BATCHES = 1024  # in a block, whose views are all made at once
 MODERATE = 1e100
 
 
@@ -46,8 +46,8 @@ class Epoch:
         if random is not None:
             self.shares = [self.shares[k] for k in random.permutation(len(self.shares))]
 
-    def blocks(self, device: torch.device) -> Generator[Block, None, None]:
-        with closing(Ahead(self._sent(Transfer(device)), 2, self.name)) as blocks:
+    def blocks(self, transfer: Transfer) -> Generator[Block, None, None]:
+        with closing(Ahead(self._sent(transfer), 2, self.name)) as blocks:
             try:
                 for block in blocks:
                     block.claim()
@@ -59,30 +59,32 @@ class Epoch:
         """DataLoader's workers take turns at the batches, so their number changes neither batches nor order."""
         step = 0
         with closing(self._runs()) as runs:
-            for rows, sizes in self._batched(runs):
+            for block, sizes in self._batched(runs):
+                rows = transfer.gather(block)
                 if self.num_workers > 1:
                     mine = np.arange(step, step := step + len(sizes)) % self.num_workers == self.worker
-                    rows, sizes = rows.take(mine.repeat(sizes)), np.array(sizes)[mine].tolist()
+                    rows, sizes = rows.take(np.flatnonzero(mine.repeat(sizes))), np.array(sizes)[mine].tolist()
                 if sizes:
                     yield transfer.send(rows, sizes, self._is_moderate(rows.features))
 
-    def _batched(self, runs: Iterator[Rows]) -> Iterator[tuple[Rows, list[int]]]:
+    def _batched(self, runs: Iterator[Rows]) -> Iterator[tuple[list[Rows], list[int]]]:
         if self.random is not None:
             runs = shuffled(runs, self.shuffle_buffer, self.random)
-        batches = min(max(1, table.PIECE_BYTES // (self.batch_size * self.dataset.row_bytes)), 1024)
+        row = Column(None, self.dataset.cleaner.dtype, self.dataset.width)
+        batches = min(-(-piece_rows([row], self.batch_size) // self.batch_size), MOST_BATCHES)
         seen = 0
-        for rows in in_blocks(runs, batches * self.batch_size):
-            seen += rows.size
-            yield rows, batch_sizes(rows.size, self.batch_size, seen == self.short_at)
+        for block in in_blocks(runs, batches * self.batch_size):
+            seen += (size := sum(run.size for run in block))
+            yield block, batch_sizes(size, self.batch_size, seen == self.short_at)
         if self.short_at == 0:
-            yield self.dataset.no_rows(), [0]
+            yield [self.dataset.no_rows()], [0]
         elif seen == 0 and self.shares:
             raise self.dataset.no_rows_error()
 
     def _runs(self) -> Generator[Rows, None, None]:
-        readers = (self.dataset.read(share.part) for share in self.shares)
+        parts = [share.part for share in self.shares]
         seen = [0] * len(self.shares)
-        with closing(in_turn(readers, READERS, PIECES_AHEAD, f"{self.name}-reader")) as pieces:
+        with closing(in_turn(self.dataset.read, parts, READERS, PIECES_AHEAD, f"{self.name}-reader")) as pieces:
             for k, (rows, filled, skipped) in pieces:
                 if self.stopped.is_set():
                     return

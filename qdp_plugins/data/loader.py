@@ -21,7 +21,7 @@ from qdp_plugins.data.cleaning import POLICIES
 from qdp_plugins.data.dataset import Dataset
 from qdp_plugins.data.epoch import Epoch
 from qdp_plugins.data.table import DataError, Key, Request
-from qdp_plugins.data.transfer import Block
+from qdp_plugins.data.transfer import Block, Transfer
 from qdp_plugins.encodings import Encoding, find_encoding
 from qdp_plugins.encodings import options as check
 
@@ -99,6 +99,7 @@ class StateLoader(IterableDataset[Any]):
             _keys("label", label)[0] if is_key and label is not None else None,
             *_checked_dialect(header, delimiter, decimal, skip_lines, text_encoding),
             vector_is_row=encoding is not None and not (isinstance(encoding, str) and encoding == "basis"),
+            batch_size=self.batch_size,
             keep_integers=encoding is None and self.dtype is None,
         )
         nulls, fill_value = check.one_of("nulls", nulls, POLICIES), check.real("fill_value", fill_value)
@@ -143,6 +144,11 @@ class StateLoader(IterableDataset[Any]):
         like = torch.from_numpy(self.dataset.no_rows().features)
         return resolve_target(like, dtype=None if self.encoding is None else self.dtype, device=device)
 
+    @property
+    def _has_fixed_states(self) -> bool:
+        """Whether none of the user's code runs in the encoding. Its weights could change from batch to batch."""
+        return self.named is not None and not any(map(callable, self.options.values()))
+
     def _named_encoding(self, width: int) -> Encoding | None:
         if self.encoding is None or callable(self.encoding) or hasattr(self.encoding, "parameters"):
             return None
@@ -169,7 +175,7 @@ class StateLoader(IterableDataset[Any]):
 
     def _batches(self, epoch: Epoch, plain: bool) -> Generator[Any, None, None]:
         target = self.target()
-        with closing(epoch.blocks(target.device)) as blocks:
+        with closing(epoch.blocks(Transfer(target.device, can_share=self._has_fixed_states and not plain))) as blocks:
             for block in blocks:
                 if plain:
                     dtype = self.dtype if self.encoding is None else None
@@ -183,12 +189,11 @@ class StateLoader(IterableDataset[Any]):
             warnings.warn(f"{self.dataset.name}: {done}.", stacklevel=2)
 
     def _states(self, block: Block, target: Target) -> Iterator[Tensor]:
-        named = self.named
-        # The user's own functions and weights may change between steps, and only their results show a bad angle.
-        is_fixed = named is not None and not any(map(callable, self.options.values()))
-        needs_check = self.validate and not (is_fixed and named and not named.derived and block.is_moderate)
+        named = self.named if self._has_fixed_states else None
+        # Only the result shows an angle that overflows, or that a function of the user's spoils.
+        needs_check = self.validate and not (named and not named.derived and block.is_moderate)
         together = 1
-        if is_fixed and named and not get_worker_info():
+        if named and not get_worker_info():
             batch_bytes = self.batch_size * target.dtype.itemsize << named.num_qubits
             together = max(1, LAUNCH_BYTES.get(target.device.type, 0) // batch_bytes)
         start = 0

@@ -2,9 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, islice, repeat
+from contextlib import ExitStack, closing
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -38,18 +38,17 @@ class Ahead(Generic[T]):
 
 
 def in_turn(
-    generators: Iterable[Generator[T, None, None]], threads: int, depth: int, name: str
+    read: Callable[[int], Iterable[T]], numbers: Sequence[int], threads: int, depth: int, name: str
 ) -> Generator[tuple[int, T], None, None]:
-    """Each generator's number and items, in order, while the next few generators already run."""
-    running: deque[Ahead[T]] = deque()
-    waiting = iter(generators)
-    try:
-        for number in count():
-            running.extend(Ahead(items, depth, name) for items in islice(waiting, threads - len(running)))
-            if not running:
-                return
-            yield from zip(repeat(number), running[0])
-            running.popleft().close()
-    finally:
-        for ahead in running:
-            ahead.close()
+    """(k, item) for the items of each `read(numbers[k])`, in order. The threads take turns at the numbers."""
+
+    def lane(first: int) -> Generator[list[T], None, None]:
+        for number in numbers[first::threads]:
+            yield from ([item] for item in read(number))
+            yield []  # the end of this number's items
+
+    with ExitStack() as stack:
+        lanes = [stack.enter_context(closing(Ahead(lane(k), depth, name))) for k in range(min(threads, len(numbers)))]
+        for k in range(len(numbers)):
+            while items := next(lanes[k % threads]):
+                yield k, items.pop()

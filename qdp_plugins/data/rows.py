@@ -1,11 +1,13 @@
 """Clean rows on the host, and the two ways to regroup a stream of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 ROWS_PER_FILE = 1 << 40
+STEPS = 8  # a shuffle swaps at most one part in this many of its pool at a time
 
 
 class Rows(NamedTuple):
@@ -18,41 +20,52 @@ class Rows(NamedTuple):
         return len(self.origins)
 
     def take(self, which: slice | np.ndarray) -> "Rows":
-        return Rows(self.features[which], None if self.labels is None else self.labels[which], self.origins[which])
+        """A view of a slice, or a copy of the rows with these numbers."""
+
+        def taken(array: np.ndarray) -> np.ndarray:
+            return array[which] if isinstance(which, slice) else array.take(which, 0)
+
+        return Rows(taken(self.features), None if self.labels is None else taken(self.labels), taken(self.origins))
 
 
-def joined(runs: Sequence[Rows]) -> Rows:
-    """Always a copy, so that nothing handed out shares memory with a file or with the caller's array."""
+def joined(runs: Sequence[Rows], empty: Callable[..., np.ndarray] = np.empty) -> Rows:
+    """A copy, whose features are in C order and in memory from `empty`."""
     features, labels, origins = zip(*runs)
-    shape = sum(map(len, features)), features[0].shape[1]
-    features = np.concatenate(features, out=np.empty(shape, features[0].dtype))  # in C order, whatever they were in
-    return Rows(features, None if labels[0] is None else np.concatenate(labels), np.concatenate(origins))
+    out = empty((sum(map(len, features)), features[0].shape[1]), features[0].dtype)
+    np.concatenate(features, out=out)
+    return Rows(out, None if labels[0] is None else np.concatenate(labels), np.concatenate(origins))
 
 
-def in_blocks(runs: Iterable[Rows], size: int) -> Iterator[Rows]:
-    """The same rows, `size` at a time."""
+def in_blocks(runs: Iterable[Rows], size: int) -> Iterator[list[Rows]]:
+    """The same rows, in lists of views that add up to `size` rows."""
     held: list[Rows] = []
     room = size
     for run in runs:
         while run.size >= room:
-            yield joined([*held, run.take(slice(room))])
+            yield [*held, run.take(slice(room))]
             held, room, run = [], size, run.take(slice(room, None))
-        held.append(run)
-        room -= run.size
-    if room < size:
-        yield joined(held)
+        if run.size:
+            held.append(run)
+            room -= run.size
+    if held:
+        yield held
 
 
 def shuffled(runs: Iterable[Rows], capacity: int, random: np.random.Generator) -> Iterator[Rows]:
-    """Fills a pool, hands out a random half of it, and fills the gaps. Rows that all fit are shuffled uniformly."""
-    half = (capacity + 1) // 2
-    blocks = in_blocks(runs, half)
-    if (pool := next(blocks, None)) is None:
+    """Fills a pool, whose rows then leave at random to make room. Rows that all fit are shuffled uniformly."""
+    step = -(-capacity // STEPS)
+    blocks = in_blocks(runs, step)
+    first = list(chain.from_iterable(islice(blocks, -(-capacity // step))))
+    if not first:
         return
+    pool = joined(first)
+    del first
     for block in blocks:
-        pool, order = joined([pool, block]), random.permutation(pool.size + block.size)
-        del block
-        if pool.size == 2 * half:
-            yield pool.take(order[:half])
-            pool = pool.take(order[half:])
-    yield pool.take(random.permutation(pool.size))
+        for run in block:
+            slots = random.choice(pool.size, run.size, replace=False)
+            yield pool.take(slots)
+            for held, new in zip(pool, run):
+                if held is not None:
+                    held[slots] = new
+    order = random.permutation(pool.size)
+    yield from (pool.take(order[start : start + step]) for start in range(0, pool.size, step))

@@ -28,7 +28,7 @@ class Share(NamedTuple):
         if self.span is None:
             return slice(None)
         places = (seen * self.stride % self.size + np.arange(count) * self.stride) % self.size
-        return (self.span.start <= places) & (places < self.span.stop)
+        return np.flatnonzero((self.span.start <= places) & (places < self.span.stop))
 
 
 def rank_rows(total: int, rank: int, world_size: int) -> range:

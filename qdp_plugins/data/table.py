@@ -31,6 +31,7 @@ class Request:
     skip_lines: int = 0
     text_encoding: str = "utf-8-sig"
     vector_is_row: bool = False  # whether a 1-D array is one row, as in `encode`, or one value per row
+    batch_size: int = 1
     keep_integers: bool = False  # whether to find out if a text file's features are all integers
 
     @property
@@ -105,6 +106,8 @@ def piece_bytes(columns: int) -> int:
     return PIECE_BYTES * min(1 + columns // 128, 16)
 
 
-def piece_rows(columns: Sequence[Column]) -> int:
-    row_bytes = sum(column.width * column.dtype.itemsize for column in columns)
-    return max(1, piece_bytes(len(columns)) // max(8, row_bytes))
+def piece_rows(columns: Sequence[Column], batch_size: int) -> int:
+    """Whole batches, which need no regrouping, unless a batch is too large to read ahead."""
+    row_bytes = max(8, sum(column.width * column.dtype.itemsize for column in columns))
+    rows = max(1, piece_bytes(len(columns)) // row_bytes)
+    return max(rows - rows % batch_size, batch_size) if batch_size <= 4 * rows else rows

@@ -187,7 +187,7 @@ def _open(
         is_vector = alone and len(shapes[0]) == 1 and shapes[0][0] > 0
         layout = _Layout(load, as_row=is_vector and request.vector_is_row and _is_nameless(load(files)[0][0]))
         members = layout.members(files)
-        columns = list(_describe(members))
+        columns = stored = list(_describe(members))
         lengths = [array.shape[0] if array.shape else None for _, array in members]
     if alone and any(key != columns[0].name for key in request.keys):
         layout, columns = layout._replace(inside=True), [Column(None, columns[0].dtype)] * columns[0].width
@@ -200,7 +200,8 @@ def _open(
         if k in features and columns[k].dtype == TEXT:
             raise DataError(f"{name}: features must be stored as numbers, but {members[k][0] or k} is text.")
     assert rows is not None
-    layout, step = layout._replace(features=list(features), label=label), piece_rows(list(features.values()))
+    layout = layout._replace(features=list(features), label=label)
+    step = piece_rows([stored[k] for k in used if layout.inside or k in features], request.batch_size)
     # Each part maps the file anew, so that its pages leave this process's memory when the part is done.
     spans = [range(start, min(start + step, rows)) for start in range(0, rows, step)] if can_seek else [range(rows)]
     parts = [Part(span.start, len(span), partial(layout.read, span, step)) for span in spans]

@@ -108,7 +108,7 @@ def _open(
     columns = _describe(schema, _head(batches, schema, sizes))
     features, label = choose(name, columns, request, like)
     features = {k: column._replace(dtype=FLOAT) if column.dtype == TEXT else column for k, column in features.items()}
-    step = piece_rows(list(features.values()))
+    step = piece_rows(list(features.values()), request.batch_size)
     read = partial(_pieces, batches, step, features, None if label is None else (label, columns[label]))
     parts = [Part(0, None, partial(read, None))] if sizes is None else list(_parts(sizes, step, read))
     return Table(name, features, None if label is None else columns[label], parts)
@@ -117,7 +117,7 @@ def _open(
 def _head(batches: Batches, schema: pa.Schema, sizes: list[int] | None) -> list[pa.Array]:
     """The first rows of each column."""
     head: list[pa.RecordBatch] = []
-    if sizes is None or sum(sizes):
+    if sizes is None or any(sizes):
         reader = batches(None if sizes is None else range(len(sizes)), range(len(schema)), SAMPLE_ROWS)
         for batch in islice(reader, SAMPLE_ROWS):
             head.append(batch)

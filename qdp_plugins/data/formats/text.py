@@ -188,7 +188,8 @@ class _File(NamedTuple):
         self, lines: list[str], rest: IO[str], before: int, positions: list[int]
     ) -> tuple[_Block, int]:
         """Also gives the last line read, since a quoted value may run on into the rest of the file."""
-        rows, numbers, uneven, last = [], [], {}, before
+        rows: list[list[str]] = []
+        numbers, uneven, last = [], {}, before
         for first, last, cells in self.records(chain(lines, rest), before):
             if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
                 uneven[len(rows)] = Uneven(None, len(cells), self.width)
