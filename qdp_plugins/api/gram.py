@@ -1,5 +1,6 @@
 """Features to kernel matrices."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,16 @@ from torch import Tensor
 from qdp_plugins.api.binding import bind
 from qdp_plugins.core import memory
 from qdp_plugins.core.arrays import as_tensor
+from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.core.gram import KINDS, Gram, Ranks
 from qdp_plugins.core.target import resolve_target
 from qdp_plugins.core.transforms import is_traced
-from qdp_plugins.encodings import Encoding, as_rows, check_features
+from qdp_plugins.encodings import Encoding, as_rows, check_features, count_qubits, find_encoding
 from qdp_plugins.encodings import options as check
+from qdp_plugins.encodings.rows import rules
 
 CHECKED_AT_ONCE = 1 << 22  # features
+WIDEST_ONE_HOT = 10  # qubits; wider basis states are multiplied as product states
 
 
 def gram(
@@ -68,9 +72,7 @@ def gram(
         sides, batched = zip(*(as_rows(as_tensor(side), encoding, num_qubits) for side in given))
         target = resolve_target(*sides, dtype=dtype, device=ranks.gpu if device is None else device)
         sides = _distinct(sides, validate)
-        bound = [
-            bind(_placed(side, encoding, target.device), encoding, num_qubits, bit_order, options) for side in sides
-        ]
+        bound = [_bind(side, encoding, num_qubits, bit_order, options, target.device) for side in sides]
         circuits = [circuit for circuit, _ in bound]
 
         tensors = [value for value in (*given, options.get("weights")) if isinstance(value, Tensor)]
@@ -121,10 +123,33 @@ def _distinct(sides: tuple[Tensor, ...], validate: bool) -> tuple[Tensor, ...]:
     return (x,) if comparable and not is_traced(x, y) and torch.equal(x, y) else sides
 
 
-def _placed(features: Tensor, encoding: Any, device: torch.device) -> Tensor:
-    """Features that would crowd the device stay where they are, and travel a tile at a time."""
-    stays = features.device == device or (isinstance(encoding, str) and not memory.fits(4 * features.nbytes, device))
-    return features if stays else features.to(device)
+def _bind(
+    features: Tensor,
+    encoding: Any,
+    num_qubits: int | None,
+    bit_order: str | None,
+    options: dict[str, Any],
+    device: torch.device,
+) -> tuple[Circuit, Encoding | None]:
+    is_named, width = isinstance(encoding, str), features.shape[1]
+    # Features that would crowd the device stay where they are, and travel a tile at a time.
+    if features.device != device and (not is_named or memory.fits(4 * features.nbytes, device)):
+        features = features.to(device)
+    if is_named and encoding == "basis" and width and count_qubits(encoding, width, num_qubits) > WIDEST_ONE_HOT:
+        # The rules for a row of bits do not depend on its width, which may be more than any state's.
+        named = find_encoding(encoding, min(width, 2), num_qubits if width == 1 else None, bit_order, options)
+        if not features.is_complex():
+            return bind(_basis_angles(features, named), "angle", None, None, {})[0], named
+    return bind(features, encoding, num_qubits, bit_order, options)
+
+
+def _basis_angles(features: Tensor, named: Encoding) -> Tensor:
+    """The same states in the 'angle' encoding, which needs no state vector."""
+    features = features.detach().double()
+    bad = torch.stack([rule.bad.any(1) for rule in rules(features, named)]).any(0)
+    if named.width == 1:
+        features = features.long() >> torch.arange(named.num_qubits, device=features.device) & 1
+    return (features.double() * (math.pi / 2)).masked_fill_(bad[:, None], math.nan)
 
 
 def _settled_gamma(kind: str, gamma: Any) -> float:

@@ -197,6 +197,18 @@ def test_a_wide_product_circuit_needs_no_state():
     np.testing.assert_allclose(qdp.gram(x, encoding=circuit), want, rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_wide_basis_states(kind):
+    bits = np.zeros((4, 784), bool)
+    bits[1, 0] = bits[3, 0] = bits[3, 37] = True
+    distances = (bits[:, None] != bits).sum(2)
+    want = np.exp(-2.0 * distances) if kind == "projected" else distances == 0
+    np.testing.assert_allclose(qdp.gram(bits, encoding="basis", kind=kind), want, rtol=0, atol=1e-12)
+    got = qdp.gram([0, 1, 0, 1 + 2**37], encoding="basis", num_qubits=38, kind=kind)
+    np.testing.assert_allclose(got, want, rtol=0, atol=1e-12)
+    assert np.isnan(qdp.gram([0, 2**38], encoding="basis", num_qubits=38, kind=kind, validate=False)[0, 1])
+
+
 def test_the_result_follows_the_input(device):
     x = features(4)
     want = qdp.gram(x, encoding="angle")
@@ -251,6 +263,10 @@ GOOD, SPOILT = features(4), features(4) * [[1], [1], [math.nan], [1]]
         ({"x": GOOD * [[1], [1e200], [1], [1]], "encoding": "iqp-embedding", "kind": "projected"}, "row 1 is not"),
         ({"y": features(2, 4), "encoding": "amplitude"}, "same number of features, got 3 and 4"),
         ({"x": pd.DataFrame(GOOD, columns=[*"abc"]), "y": pd.DataFrame(GOOD, columns=[*"acb"])}, "column 1 is 'b'"),
+        ({"x": np.eye(3, 50) * [[1], [2], [1]], "encoding": "basis"}, "Bits must be 0 or 1, but row 1"),
+        ({"x": [1, -1], "encoding": "basis", "num_qubits": 30}, "basis index on 30 qubits .* row 1"),
+        ({"x": np.eye(2) * [1, 2], "encoding": lambda x: qml.StatePrep(x, 0)}, "row 1 .* norm is not 1"),
+        ({"encoding": lambda x: qml.QubitUnitary(2 * np.eye(4), [0, 1])}, "not unitary"),
         ({"encoding": "angel"}, "Unknown encoding 'angel'.*angle"),
         ({"kind": "rbf"}, "Unknown kind 'rbf'.*fidelity, overlap, projected"),
         ({"reps": 2}, "no option 'reps'"),

@@ -40,9 +40,9 @@ class _Compare(torch.autograd.Function):
         blocks: Any = product(range(len(xs)), range(len(ys)))
         if y is None:  # the lower triangle mirrors the upper one, and the diagonal is constant
             grad, blocks = (grad + grad.mH).triu(1), combinations_with_replacement(range(len(xs)), 2)
+        seeds = [strip.split(step, 1) for strip in grad.split(step)]
         for i, j in blocks:
-            seed = grad[i * step : (i + 1) * step, j * step : (j + 1) * step]
-            x_grad, y_grad = pull_back(ctx.space.plain, (xs[i], ys[j]), seed)
+            x_grad, y_grad = pull_back(ctx.space.plain, (xs[i], ys[j]), seeds[i][j])
             x_grads[i] = x_grads[i] + x_grad
             y_grads[j] = y_grads[j] + y_grad
         return None, torch.cat(x_grads), None if y is None else torch.cat(y_grads)

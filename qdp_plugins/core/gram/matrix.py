@@ -14,6 +14,7 @@ from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.core.gram import kinds
 from qdp_plugins.core.gram.assembly import Assembly
 from qdp_plugins.core.gram.comparison import compare
+from qdp_plugins.core.gram.norms import require_unit_states
 from qdp_plugins.core.gram.ranks import Ranks
 from qdp_plugins.core.gram.tiles import Tile, band_height, bands, tiling
 from qdp_plugins.core.target import Target
@@ -63,6 +64,8 @@ class Gram:
         self.projection_height = self._band_height(kinds.state_bytes(n, target)) if self.projects_first else 0
 
     def compute(self) -> Tensor:
+        for circuit in self.circuits if self.validate else ():
+            require_unit_states(circuit)
         circuits = [self._projected(circuit) for circuit in self.circuits] if self.projects_first else self.circuits
         symmetric = len(circuits) == 1
         tiles = tiling(self.shape[0], None if symmetric else self.shape[1], self.height)
@@ -128,7 +131,8 @@ class Gram:
             row = next((k for k, point in enumerate(points, rows.start) if has_nan(point)), rows.start)
             where = f"row {row}" if len(self.circuits) == 1 else f"row {row} of {name}"
             raise ValueError(
-                f"An angle computed from {where} is not finite. Rescale the features, or check the weights."
+                f"An angle or amplitude computed from {where} is not finite. "
+                "Rescale the features, or check the weights and any function of yours."
             )
         return values
 
