@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from qdp_plugins.qiskit.aer import QdpInitializePass
     from qdp_plugins.qiskit.estimator import QdpEstimator
     from qdp_plugins.qiskit.gradients import QdpEstimatorGradient, QdpSamplerGradient
-    from qdp_plugins.qiskit.kernel import QdpKernel, QdpTrainableKernel
+    from qdp_plugins.qiskit.kernel import QdpKernel
     from qdp_plugins.qiskit.module import QdpModule
     from qdp_plugins.qiskit.sampler import QdpSampler
     from qdp_plugins.qiskit.state_prep import QdpStatePrep
@@ -26,7 +26,6 @@ __all__ = [
     "QdpSampler",
     "QdpSamplerGradient",
     "QdpStatePrep",
-    "QdpTrainableKernel",
     "statevector",
 ]
 
@@ -39,7 +38,6 @@ _HOMES = {
     "QdpSampler": "sampler",
     "QdpSamplerGradient": "gradients",
     "QdpStatePrep": "state_prep",
-    "QdpTrainableKernel": "kernel",
     "statevector": "states",
 }
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from qiskit.circuit import Barrier, Gate
+import numpy as np
+from qiskit.circuit import Barrier, Gate, QuantumCircuit
 from qiskit.circuit.library import Initialize
+from qiskit.converters import circuit_to_dag
 from qiskit.dagcircuit import DAGCircuit
 from qiskit.transpiler import TransformationPass
 
@@ -33,11 +35,21 @@ class QdpInitializePass(TransformationPass):
             if not untouched:
                 break
             if untouched.issuperset(node.qargs) and self._is_chosen(node.op):
-                # Aer's SetStatevector is quicker, but it ignores the order of the qubits and the global phase.
-                dag.substitute_node(node, Initialize(statevector(node.op, device=self.device), normalize=True))
+                order = np.argsort([dag.find_bit(qubit).index for qubit in node.qargs])
+                dag.substitute_node_with_dag(node, self._replacement(node.op, order))
             if not isinstance(node.op, Barrier):
                 untouched.difference_update(node.qargs)
         return dag
+
+    def _replacement(self, gate: Gate, order: np.ndarray) -> DAGCircuit:
+        """An Initialize on the gate's qubits in the circuit's order, since Aer's phase is right only then.
+
+        Aer's SetStatevector is quicker, but it takes no subset of the qubits, and ignores a layout.
+        """
+        reordered, replacement = QuantumCircuit(len(order)), QuantumCircuit(len(order))
+        reordered.append(gate, np.argsort(order).tolist())
+        replacement.append(Initialize(statevector(reordered, device=self.device), normalize=True), order.tolist())
+        return circuit_to_dag(replacement, copy_operations=False)
 
     def _is_chosen(self, gate: Any) -> bool:
         if not isinstance(gate, Gate) or gate.is_parameterized():

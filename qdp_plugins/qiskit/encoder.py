@@ -53,7 +53,9 @@ def bind_circuit(
             f"Beside its inputs the circuit has {len(roles.shared)} parameters ({program.listed(roles.shared)}), but "
             f"weights has {len(shared)} values. Give one for each, and name the inputs with inputs=."
         )
-    return program.bind(roles, features, shared.to(features.device), big_endian=big_endian)
+    return program.bind(
+        roles, features, shared.to(features.device), qubits=range(program.num_qubits)[:: -1 if big_endian else 1]
+    )
 
 
 def assign_roles(program: Program, inputs: Any, weights: Any, names: tuple[str, str]) -> Roles:
@@ -77,7 +79,8 @@ def real_values(values: Any, name: str) -> Tensor:
 
 def _spread(mapping: Mapping[Any, Any]) -> tuple[list[Any], list[Any]]:
     """The parameters and their values, with each ParameterVector's taken one by one."""
-    parameters, values = [], []
+    parameters: list[Any] = []
+    values: list[Any] = []
     for key, value in mapping.items():
         keys = list(key) if isinstance(key, ParameterVector | tuple) else [key]
         numbers = as_tensor(value, "Weights").flatten()

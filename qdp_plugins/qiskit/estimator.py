@@ -73,6 +73,6 @@ def _estimate(batch: Batch, entries: Sequence[Entry], target: Target) -> list[np
     values, results = batch.values(), np.empty(len(rows))
     require_finite(batch.program, values, batch.name_row)
     for run in runs(batch.program, values, observables, pairs, target, batch.name_row):
-        results[run.pairs] = run.results.numpy(force=True)
+        results[run.pairs] = run.results
     ends = np.cumsum(sizes).tolist()
     return [results[end - size : end] for end, size in zip(ends, sizes)]

@@ -1,19 +1,58 @@
-"""Expectation values, and their gradients, for chosen pairs of a row and an observable."""
+"""Expectation values: of all observables on all rows, or for chosen pairs of a row and an observable."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
+from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparseObservable
 from torch import Tensor
 
+from qdp_plugins.core.circuit import Outcome
 from qdp_plugins.core.execution import measure_in_chunks
 from qdp_plugins.core.target import Target
-from qdp_plugins.qiskit.observables import Observables
+from qdp_plugins.layers import Word, mask_of, qubits_of
+from qdp_plugins.qiskit.constants import Constant
+from qdp_plugins.qiskit.observables import in_paulis
 from qdp_plugins.qiskit.program import Program, Values
 
 MOST_WASTE = 64  # a run measures all its terms on all its rows: at most this many times what the pairs need
+
+
+class Observables:
+    """Several observables over one list of distinct words."""
+
+    def __init__(self, observables: Sequence[SparseObservable], measured: Iterable[int]) -> None:
+        places: dict[Word, int] = {}
+        terms = [
+            (places.setdefault(_word(letters, qubits), len(places)), owner, coefficient.real)
+            for owner, observable in enumerate(observables)
+            for letters, qubits, coefficient in in_paulis(observable).to_sparse_list()
+        ]
+        self.words, self.count = tuple(places), len(observables)
+        self.qubits = qubits_of(reduce(or_, (word.x | word.z for word in self.words))) or [0]
+        self._terms = [Constant(np.array(column)) for column in zip(*terms)]  # words, observables, coefficients
+        if not np.isfinite(self._terms[2].array).all():
+            raise ValueError("The coefficients of an observable must be finite. Fill or drop the others.")
+        if (closed := mask_of(measured)) and any(word.x & closed for word in self.words):
+            raise QiskitError(
+                "A 'measure' in the circuit destroys what an observable's X or Y would read on that qubit. "
+                "Call remove_final_measurements() first."
+            )
+
+    def expectations(self, program: Program, values: Values, target: Target, wanted: Any = None) -> Tensor:
+        """[rows, observables] in float64."""
+        circuit = program.bind(*values, self.words, qubits=program.needed(self.qubits), wanted=wanted)
+        return measure_in_chunks(circuit, target, self._combined)[0]
+
+    def _combined(self, outcome: Outcome) -> list[Tensor]:
+        expectations = outcome.expectations
+        assert expectations is not None
+        words, owners, coefficients = (column.on(expectations.device) for column in self._terms)
+        terms = expectations.index_select(1, words) * coefficients
+        return [terms.new_zeros(len(terms), self.count).index_add(1, owners, terms)]
 
 
 class Pairs(NamedTuple):
@@ -25,7 +64,9 @@ class Run(NamedTuple):
     pairs: Any  # which of them it serves
     rows: np.ndarray
     values: Values
-    results: Tensor  # one for each of its pairs
+    table: Tensor  # [rows, observables]
+    picks: np.ndarray  # each pair's place in the flat table
+    results: np.ndarray  # and its value
 
 
 def runs(
@@ -37,13 +78,12 @@ def runs(
     name_row: Callable[[int], Any],
     wanted: Sequence[int] = (),
 ) -> Iterator[Run]:
-    """Simulates each row once. The results are differentiable in the `wanted` parameters' per-row values."""
+    """Simulates each row once. The table is differentiable in the `wanted` parameters' per-row values."""
     sizes = np.array([len(observable) for observable in observables])
     pending = [np.arange(len(pairs.rows))] if len(pairs.rows) else []
     while pending:
         some = pending.pop()
-        rows, row_places = np.unique(pairs.rows[some], return_inverse=True)
-        chosen, places = np.unique(pairs.observables[some], return_inverse=True)
+        (rows, row_places), (chosen, places) = (_distinct(indices[some]) for indices in pairs)
         if len(rows) * sizes[chosen].sum() > MOST_WASTE * sizes[pairs.observables[some]].sum():
             early = row_places < len(rows) // 2
             pending += [some[~early], some[early]]
@@ -51,10 +91,23 @@ def runs(
         measured = Observables([observables[k] for k in chosen], program.measured.values())
         split = program.split(values[rows], target.device, wanted)
         split.per_row.requires_grad_(bool(wanted))
-        circuit = program.bind(*split, measured.words, wanted=wanted)
-        (table,) = measure_in_chunks(circuit, target, measured.measure)
-        results = table.flatten()[torch.from_numpy(row_places * len(chosen) + places).to(target.device)]
-        if (bad := results.isnan()).any():
-            row = row_places[bad.numpy(force=True)].min()
+        table = measured.expectations(program, split, target, wanted)
+        picks = row_places * len(chosen) + places
+        found = table.numpy(force=True).ravel()[picks]
+        if np.isnan(found).any():
+            row = row_places[np.isnan(found)].min()
             program.explain(*split, row, name_row(rows[row]))
-        yield Run(some, rows, split, results)
+        yield Run(some, rows, split, table, picks, found)
+
+
+def _distinct(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct indices, and each one's place among them."""
+    return (indices, np.zeros(1, int)) if len(indices) == 1 else np.unique(indices, return_inverse=True)
+
+
+def _word(letters: str, qubits: Sequence[int]) -> Word:
+    x = z = 0
+    for letter, qubit in zip(letters, qubits):
+        x |= (letter != "Z") << qubit
+        z |= (letter != "X") << qubit
+    return Word(x, z)

@@ -58,7 +58,8 @@ def read_formula(expression: ParameterExpression, columns: Mapping[Parameter, in
 
 
 def _run(steps: Sequence[Step], leaves: Iterable[Any], functions: Mapping[str, Callable[..., Any]]) -> Any:
-    leaves, stack = iter(leaves), []
+    leaves = iter(leaves)
+    stack: list[Any] = []
     for name, *are_leaves in steps:
         if name in _UNARY:
             stack.append(functions[name](next(leaves) if are_leaves[0] else stack.pop()))

@@ -1,7 +1,7 @@
 """Exact gradients for qiskit-machine-learning's networks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -66,8 +66,9 @@ class QdpEstimatorGradient(BaseEstimatorGradient):
                 pairs = Pairs(np.arange(len(entries)), np.array([place[id(observables[k])] for k in entries]))
                 found = np.zeros((len(entries), len(wanted)))
                 for run in runs(program, group.values, coerced, pairs, target, entries.__getitem__, wanted):
-                    if run.results.requires_grad:  # each row has one observable, so one sum gives all gradients
-                        (grad,) = torch.autograd.grad(run.results.sum(), run.values.per_row, materialize_grads=True)
+                    if run.table.requires_grad:  # each row has one observable, so one sum gives all gradients
+                        total = run.table.flatten()[torch.from_numpy(run.picks).to(target.device)].sum()
+                        (grad,) = torch.autograd.grad(total, run.values.per_row, materialize_grads=True)
                         found[run.rows] = grad.numpy(force=True)[:, np.searchsorted(run.values.roles.per_row, wanted)]
                 _require_defined(found, group)
                 for k, gradient in zip(entries, found):
@@ -95,7 +96,7 @@ class QdpSamplerGradient(BaseSamplerGradient):
         sampler: QdpSampler | None = None,
         options: Any = None,
         *,
-        interpret: Callable[[int], Hashable] | None = None,
+        interpret: Callable[[int], Any] | None = None,
     ) -> None:
         super().__init__(_own(sampler, QdpSampler), options)
         self.interpret = interpret

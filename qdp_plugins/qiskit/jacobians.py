@@ -35,12 +35,12 @@ def probability_jacobian(
     passes, width = (len(wanted), count) if by_parameter else (count, len(wanted))
     result = np.zeros((len(values) * passes, width))
     owners = torch.from_numpy(classes).to(target.device)
-    step = max(1, AMPLITUDES_AT_ONCE[by_parameter] >> program.num_qubits)
+    step = max(1, AMPLITUDES_AT_ONCE[by_parameter] >> len(program.needed(readout.qubits)))
     for start in range(0, len(result) if wanted else 0, step):
         rows, turns = np.divmod(np.arange(start, min(start + step, len(result))), passes)
         split = program.split(values[rows], target.device, wanted)
         leaf = split.per_row.requires_grad_()
-        weights = outcome_probabilities(program.bind(*split, wanted=wanted), target, readout.qubits)
+        weights = outcome_probabilities(program, split, target, readout.qubits, wanted)
         if has_nan(weights):
             row = first_nan_row(weights)
             program.explain(*split, row, name_row(rows[row]))
@@ -53,8 +53,8 @@ def probability_jacobian(
             result[start : start + step] = found.numpy(force=True)
         elif sums.requires_grad:
             result[start : start + step] = _gradient(sums, leaf, _one_hot(turns, sums)).numpy(force=True)[:, columns]
-    result = result.reshape(len(values), passes, width)
-    return result if by_parameter else result.swapaxes(1, 2)
+    by_row = result.reshape(len(values), passes, width)
+    return by_row if by_parameter else by_row.swapaxes(1, 2)
 
 
 def _gradient(output: Tensor, leaf: Tensor, vector: Tensor, create_graph: bool = False) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from qdp_plugins.core.gates import relabel
 from qdp_plugins.core.planner import PLANS_KEPT, Plan, make_plan
 from qdp_plugins.layers import Slot, Word
+from qdp_plugins.layers.bits import pick_bits
 from qdp_plugins.qiskit.constants import Constant
 from qdp_plugins.qiskit.expressions import evaluate
 from qdp_plugins.qiskit.lowering import Bit, Derived, Lowered
@@ -117,8 +118,9 @@ find_layout = lru_cache(maxsize=PLANS_KEPT)(Layout)
 
 
 @lru_cache(maxsize=PLANS_KEPT)
-def find_plan(layout: Layout, num_qubits: int, words: tuple[Word, ...], big_endian: bool) -> Plan:
-    """Without words to measure, the plan gives the states."""
-    order = range(num_qubits)[:: -1 if big_endian else 1]
-    layers = relabel(layout.lowered.layers, order.__getitem__, lambda slot: layout.slots[slot.column])
-    return make_plan(num_qubits, layers, words, states=not words)
+def find_plan(layout: Layout, words: tuple[Word, ...], qubits: Sequence[int]) -> Plan:
+    """A plan whose qubit k is the circuit's qubits[k]. Without words to measure, it gives the states."""
+    place = {qubit: k for k, qubit in enumerate(qubits)}
+    layers = relabel(layout.lowered.layers, place.__getitem__, lambda slot: layout.slots[slot.column])
+    moved = [Word(pick_bits(word.x, qubits), pick_bits(word.z, qubits)) for word in words]
+    return make_plan(len(qubits), layers, moved, states=not words)

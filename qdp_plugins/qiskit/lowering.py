@@ -11,13 +11,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
-from qdp_plugins.core.gates import controlled, flip_by, inverse, relabel
+from qdp_plugins.core.gates import controlled, fixed, flip_by, inverse, relabel
 from qdp_plugins.core.planner import PLANS_KEPT
 from qdp_plugins.encodings import Encoding
 from qdp_plugins.layers import Angle, Dense, Fourier, Layer, Load, Slot
 from qdp_plugins.qiskit.evolution import Terms, evolution_layers
 from qdp_plugins.qiskit.expressions import Formula, as_angles, read_formula
-from qdp_plugins.qiskit.scan import Op, Qubits
+from qdp_plugins.qiskit.frames import Frame, without_frames
+from qdp_plugins.qiskit.operations import Op, Qubits
 from qdp_plugins.qiskit.standard_gates import standard_layers
 
 MOST_SUMMANDS = 2  # a rotation by a longer sum gets a column, since each summand would cost a gate
@@ -97,23 +98,26 @@ class Lowered:
         formulas = (read_formula(expression, columns) for expression in structure.expressions)
         numbers = iter(range(self.first_number, self.first_derived))
         values = (next(formulas) if symbolic else next(numbers) for symbolic in structure.symbolic)
-        for kind, qubits, context, count, detail in structure.ops:
+        for kind, qubits, context, count, detail in without_frames(structure.ops):
             taken = [next(values) for _ in range(count)]
             rule = _RULES.get(kind)
             layers = rule(self, qubits, taken, detail) if rule else self._standard(kind, qubits, taken, detail)
             layers = inverse(layers) if context.inverse else layers
             self.layers += controlled(layers, context.controls, context.values) if context.controls else layers
+        self.touched = frozenset(
+            qubit for _, qubits, context, _, _ in structure.ops for qubit in qubits + context.controls
+        )
 
     def parameters_behind(self, columns: Iterable[int]) -> set[int]:
         sources = {column: source.columns for source, column in self.derived.items()}
         return {k for column in columns for k in sources.get(column, [column]) if k < self.first_number}
 
-    def _standard(self, name: str, qubits: Qubits, values: list[Value], fixed: Sequence[float] | None) -> list[Layer]:
+    def _standard(self, name: str, qubits: Qubits, values: list[Value], constants: Any) -> list[Layer]:
         if len(values) == 1 and isinstance(values[0], Formula):  # for every gate of one angle, U(a + b) = U(a) U(b)
             summands = as_angles(values[0])
             if summands and (len(summands) <= MOST_SUMMANDS or not qubits):
                 return [layer for angle in summands for layer in standard_layers(name, qubits, [angle])]
-        return standard_layers(name, qubits, [*map(Angle, fixed or ()), *map(self._angle, values)])
+        return standard_layers(name, qubits, [*map(Angle, constants or ()), *map(self._angle, values)])
 
     def _angle(self, value: Value) -> Angle:
         summands = as_angles(value) if isinstance(value, Formula) else None
@@ -162,6 +166,9 @@ class Lowered:
     def _row_by_row(self, qubits: Qubits, values: list[Value], detail: None) -> list[Layer]:
         return [Dense(qubits, self._payload(tuple(map(self._column, values))))]
 
+    def _fixed(self, qubits: Qubits, values: list[Value], matrix: Frame) -> list[Layer]:
+        return fixed(matrix, qubits[0])
+
     def _fourier(self, qubits: Qubits, values: list[Value], detail: None) -> list[Layer]:
         return [Fourier(qubits)]
 
@@ -173,6 +180,7 @@ _RULES: dict[str, Callable[[Lowered, Qubits, list[Value], Any], list[Layer]]] = 
     "amplitudes": Lowered._amplitudes,
     "encoding": Lowered._encoding,
     "evolution": Lowered._evolution,
+    "fixed": Lowered._fixed,
     "fourier": Lowered._fourier,
     "load": Lowered._load,
     "matrix": Lowered._matrix,

@@ -10,11 +10,11 @@ from qiskit.primitives import ObservablesArray
 from torch import Tensor
 
 from qdp_plugins.core.arrays import has_nan
-from qdp_plugins.core.execution import measure_in_chunks
 from qdp_plugins.core.target import resolve_target
 from qdp_plugins.qiskit.encoder import assign_roles, real_values
-from qdp_plugins.qiskit.observables import Observables, as_observable
-from qdp_plugins.qiskit.program import Program, first_nan_row
+from qdp_plugins.qiskit.expectations import Observables
+from qdp_plugins.qiskit.observables import as_observable
+from qdp_plugins.qiskit.program import Program, Values, first_nan_row
 from qdp_plugins.qiskit.readout import outcome_probabilities
 
 
@@ -52,7 +52,8 @@ class QdpModule(torch.nn.Module):
         self._program = program = Program(self._circuit)
         self._roles = assign_roles(program, input_params, weight_params, ("input_params", "weight_params"))
         self.num_inputs, self.num_weights = map(len, self._roles)
-        self._qubits = list(dict.fromkeys(qubit for _, qubit in sorted(program.measured.items()))) or None
+        measured = dict.fromkeys(qubit for _, qubit in sorted(program.measured.items()))
+        self._qubits = list(measured or range(program.num_qubits))
         self._observables = None
         if observables is not None:
             listed = ObservablesArray.coerce(observables).sparse_observables_array().ravel()
@@ -84,12 +85,11 @@ class QdpModule(torch.nn.Module):
             )
         target = resolve_target(x, weight, device=None if weight.is_cpu else weight.device)
         rows = x.reshape(x.shape[:-1].numel(), self.num_inputs)
-        values = self._roles, rows.to(target.device), weight.to(target.device)
+        values = Values(self._roles, rows.to(target.device), weight.to(target.device))
         if self._observables is None:
-            results = outcome_probabilities(self._program.bind(*values), target, self._qubits)
+            results = outcome_probabilities(self._program, values, target, self._qubits)
         else:
-            circuit = self._program.bind(*values, self._observables.words)
-            results = measure_in_chunks(circuit, target, self._observables.measure)[0]
+            results = self._observables.expectations(self._program, values, target)
         if self.validate and has_nan(results):
             self._program.explain(*values, first_nan_row(results))
         return results.to(x.device, target.dtype.to_real()).reshape(*x.shape[:-1], results.shape[1])

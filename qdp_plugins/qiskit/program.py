@@ -50,11 +50,15 @@ class Program:
             raise ValueError(f"Angles must be finite, but a '{name}' has {numbers[bad]}. Fill or drop such values.")
         self._numbers = Constant(numbers)
         sources = [o.constant if o.payload is None else scan.payloads[o.payload] for o in self._lowered.operands]
-        self._sources = [Constant(s[None]) if isinstance(s, np.ndarray) else s for s in sources]
+        self._sources: list[Any] = [Constant(s[None]) if isinstance(s, np.ndarray) else s for s in sources]
 
     def require_no_measurement(self) -> None:
         if self.measured:
             raise QiskitError("A circuit with a 'measure' has no single state. Call remove_final_measurements() first.")
+
+    def needed(self, read: Iterable[int]) -> tuple[int, ...]:
+        """The qubits that are read or acted on. A circuit that was transpiled for a device has many others."""
+        return tuple(sorted(self._lowered.touched.union(read)))
 
     def places(self, parameters: Iterable[Any], what: str) -> tuple[int, ...]:
         """Where the parameters, or those of these names, stand in `circuit.parameters`."""
@@ -106,11 +110,12 @@ class Program:
         shared: Tensor,
         words: tuple[Word, ...] = (),
         *,
-        big_endian: bool = False,
+        qubits: Sequence[int] | None = None,
         wanted: Iterable[int] | None = None,
     ) -> Circuit:
         """For [rows, columns] and [entries] values on one device. Without words, the circuit gives its states.
 
+        `qubits` lists those to simulate, lowest bit first, if not all in their order.
         `wanted` lists the parameters whose gradients will be read, if not all of those in tensors that need them.
         """
         layout = find_layout(self._lowered, roles)
@@ -122,8 +127,10 @@ class Program:
             _tensor(operand, source, gather and gather(per_row, shared), shared.device)
             for operand, source, gather in zip(self._lowered.operands, self._sources, layout.gathers)
         )
-        plan = find_plan(layout, self.num_qubits, words, big_endian)
-        return Circuit(plan, len(per_row), per_row if per_row.shape[1] else None, shared, operands)
+        plan = find_plan(layout, words, qubits or range(self.num_qubits))
+        return Circuit(
+            plan, len(per_row), per_row if per_row.shape[1] else None, shared if len(shared) else None, operands
+        )
 
     def _complete(self, layout: Layout, per_row: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
         return layout.complete(per_row, torch.cat([shared, self._numbers.on(shared.device)]))

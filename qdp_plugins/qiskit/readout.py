@@ -8,18 +8,21 @@ from qiskit.circuit import ClassicalRegister, QuantumCircuit
 from torch import Tensor
 
 from qdp_plugins.core.arrays import has_nan
-from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.core.execution import measure_in_chunks
 from qdp_plugins.core.measurements import probabilities
 from qdp_plugins.core.target import Target
-from qdp_plugins.qiskit.program import Program, first_nan_row
+from qdp_plugins.qiskit.program import Program, Values, first_nan_row
 
 MOST_HELD = 1 << 25  # probabilities or shots in one step, since a result may be far smaller than they are
 
 
-def outcome_probabilities(circuit: Circuit, target: Target, qubits: Sequence[int] | None) -> Tensor:
+def outcome_probabilities(
+    program: Program, values: Values, target: Target, qubits: Sequence[int], wanted: Any = None
+) -> Tensor:
     """[rows, 2^k]. Bit j of an outcome is the value of qubits[j]."""
-    return measure_in_chunks(circuit, target, lambda outcome: [probabilities(outcome.states, qubits)])[0]
+    needed = program.needed(qubits or [0])
+    circuit, places = program.bind(*values, qubits=needed, wanted=wanted), [needed.index(qubit) for qubit in qubits]
+    return measure_in_chunks(circuit, target, lambda outcome: [probabilities(outcome.states, places)])[0]
 
 
 def network_registers(names: Collection[str]) -> list[str]:
@@ -49,7 +52,7 @@ class Readout:
         step = max(1, MOST_HELD // max(shots, 1 << len(self.qubits)))
         for start in range(0, len(values), step):
             split = self.program.split(values[start : start + step], target.device)
-            weights = outcome_probabilities(self.program.bind(*split), target, self.qubits)
+            weights = outcome_probabilities(self.program, split, target, self.qubits)
             if has_nan(weights):
                 row = first_nan_row(weights)
                 self.program.explain(*split, row, name_row(start + row))

@@ -5,7 +5,7 @@ Circuits can change at any time, so this runs on every call. All later steps are
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from qiskit.circuit import (
@@ -36,6 +36,7 @@ from qiskit.synthesis import OneQubitEulerDecomposer
 
 from qdp_plugins.qiskit.evolution import hamiltonian_terms
 from qdp_plugins.qiskit.matrices import is_unitary, matrix_of
+from qdp_plugins.qiskit.operations import BASIS_GATES, PLAIN, Context, Op, Qubits
 from qdp_plugins.qiskit.standard_gates import LOWERED
 from qdp_plugins.qiskit.state_prep import QdpStatePrep, is_unbound
 
@@ -43,34 +44,8 @@ MOST_CONTROLS = 4  # each doubles a gate's parity terms, so beyond this a Dense 
 MOST_REPEATS = 256  # a higher power is taken of the matrix
 WIDEST_MATRIX = 5  # a wider gate that has both a matrix and a definition is used through the definition
 
-# The transpiler writes Clifford gates with these angles. They count as structure, so that the planner folds them.
-_QUARTER_TURNS = {k * math.pi / 2 for k in range(-4, 5)}
-_BASIS_GATES = {"rz", "u", "u2", "u3"}
 _STANDARD = {gate.base_class: gate for gate in get_standard_gate_name_mapping().values() if isinstance(gate, Gate)}
 _EULER = OneQubitEulerDecomposer("ZYZ")
-
-Qubits = tuple[int, ...]
-
-
-class Context(NamedTuple):
-    """What the operations around a gate do to it."""
-
-    controls: Qubits = ()
-    values: tuple[int, ...] = ()
-    inverse: bool = False
-
-    def inverted(self, really: bool = True) -> "Context":
-        return self._replace(inverse=self.inverse != really)
-
-    def under(self, controls: Qubits, state: int) -> "Context":
-        values = tuple(state >> k & 1 for k in range(len(controls)))
-        return Context(self.controls + controls, self.values + values, self.inverse)
-
-
-PLAIN = Context()
-
-# A standard gate's name or another kind, the qubits, the context, how many values it takes, and any other structure.
-Op = tuple[str, Qubits, Context, int, Any]
 
 
 class Scan:
@@ -102,8 +77,11 @@ class Scan:
                 self._operation(item.operation, on, tuple(map(clbit_at, item.clbits)), context)
 
     def _standard(self, name: str, qubits: Qubits, context: Context, params: Sequence[Any]) -> None:
-        if name in _BASIS_GATES and all(type(p) is float and p in _QUARTER_TURNS for p in params) and any(params):
-            self._add(name, qubits, context, detail=tuple(params))
+        if name in ("u", "u3") and type(params[0]) is float and not params[0]:  # how the transpiler writes P
+            for angle in params[1:]:
+                self._standard("p", qubits, context, [angle])
+        elif name in BASIS_GATES and (fixed := _quarter_turns(params)):
+            self._add(name, qubits, context, detail=fixed)
         elif name != "id":
             self._add(name, qubits, context, params)
 
@@ -224,6 +202,7 @@ class Scan:
                 encoding,
             )
         elif fresh and bound:
+            gate.check()
             self._amplitudes(features, qubits)
         elif fresh:  # numbers that are set aside are real, so a complex one becomes an expression
             zero = 0 * next(filter(is_unbound, features))
@@ -284,6 +263,14 @@ class Scan:
 
     def _clifford(self, clifford: Clifford, qubits: Qubits, clbits: Qubits, context: Context) -> None:
         self._circuit(clifford.to_circuit(), qubits, clbits, context)
+
+
+def _quarter_turns(params: Sequence[Any]) -> tuple[float, ...] | None:
+    """The transpiler writes Clifford gates with such angles. They count as structure, so that they can be folded."""
+    quarter = math.pi / 2
+    if all(type(p) is float and abs(p) < 16 and abs(math.remainder(p, quarter)) < 4e-15 for p in params):
+        return tuple(round(p / quarter) * quarter for p in params) if any(params) else None
+    return None
 
 
 def _holds_amplitudes(preparation: Initialize | StatePreparation) -> bool:

@@ -96,6 +96,11 @@ class QdpStatePrep(Gate):
             self._check(np.array([value] + [1] * (self.encoding.width - 1 if self.encoding.name == "basis" else 0)))
         return value
 
+    def check(self) -> None:
+        """Refuses what binding can leave behind one value at a time, such as a row of zeros."""
+        if self._params:
+            self._check(_as_row(self._params))
+
     def _check(self, row: np.ndarray) -> None:
         if row.dtype == object:  # an unbound feature is taken on trust
             row = _as_row([1 if is_unbound(value) else value for value in row])
@@ -128,7 +133,7 @@ class QdpStatePrep(Gate):
             known = self.encoding.name != "amplitude" and (self.encoding.name != "basis" or self.encoding.width > 1)
             return self._build() if known else None
         if self._cached is None or self._cached[0] != self._params:
-            self._check(_as_row(self.features))
+            self.check()
             self._cached = list(self._params), self._build()
         return self._cached[1]
 

@@ -13,7 +13,7 @@ from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.gradients import ParamShiftEstimatorGradient
 from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
-from qiskit_machine_learning.optimizers import L_BFGS_B
+from qiskit_machine_learning.optimizers import L_BFGS_B, GradientDescent
 
 from qdp_plugins.qiskit import (
     QdpEstimator,
@@ -208,6 +208,18 @@ def test_vqc_learns_from_amplitudes():
     )
     vqc.neural_network.gradient = QdpSamplerGradient(interpret=vqc.interpret)
     assert vqc.fit(x, labels).score(x, labels) > 0.95
+
+
+def test_vqc_with_shots_and_the_stock_gradient():
+    x, labels = np.array([[0.1], [0.3], [1.3], [1.5]]), np.array([1, 1, 0, 0])
+    vqc = VQC(
+        feature_map=holding(QdpStatePrep([Parameter("x")], "angle")),
+        ansatz=library.real_amplitudes(1, reps=0),
+        sampler=QdpSampler(seed=0),
+        optimizer=GradientDescent(maxiter=20, learning_rate=0.5),
+        initial_point=np.array([0.8]),
+    )
+    assert vqc.fit(x, labels).score(x, labels) == 1
 
 
 @pytest.mark.parametrize("exact", [True, False], ids=["our gradient", "parameter shift"])

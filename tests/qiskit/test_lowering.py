@@ -1,6 +1,7 @@
 """Any unitary circuit gives what Qiskit's Statevector gives, and anything else is refused by name."""
 
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -29,7 +30,6 @@ from qiskit.quantum_info import (
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 
 import qdp_plugins as qdp
-from qdp_plugins.layers.fused import Block
 from qdp_plugins.qiskit import statevector
 from qdp_plugins.qiskit.encoder import bind_circuit
 
@@ -197,23 +197,34 @@ def test_random_expressions():
         assert_matches(circuit, tolerance=1e-10)
 
 
-@pytest.mark.parametrize("level", [None, 0, 1, 2, 3])
-def test_feature_maps_and_ansatze_fuse_transpiled_or_not(level):
+@pytest.mark.parametrize(
+    ("basis", "level"), [(None, 0), *product(["rz sx x cx", "rz sx x cz", "rz sx x ecr", "u cx"], range(4))]
+)
+def test_feature_maps_and_ansatze_fuse_transpiled_or_not(basis, level):
     def prepared(circuit):
-        if level is None:
-            return circuit
-        return transpile(circuit, basis_gates=["rz", "sx", "x", "cx"], optimization_level=level)
+        return transpile(circuit, basis_gates=basis.split(), optimization_level=level) if basis else circuit
 
     feature_map, ansatz = prepared(library.zz_feature_map(5)), prepared(library.efficient_su2(5))
-    assert_matches(feature_map)
-    assert_matches(ansatz)
+    assert_matches(feature_map, rows=1)
+    assert_matches(ansatz, rows=1)
     bound = bound_to(feature_map)
     (block,) = bound.plan.steps
-    assert [stage.permutation for stage in block.stages] == [None, None]  # the CNOTs have cancelled
-    assert not any(spin.angle.slots for chain in block.stages[1].chains.values() for spin in chain)
+    # From level 2, resynthesis around CZ and ECR gates leaves arbitrary angles that cancel only numerically.
+    assert len(block.stages) == 2 or (level >= 2 and basis.endswith(("cz", "ecr")))
     assert bound.per_row.shape[1] == 5  # no angle is left to torch
     (block,) = bound_to(ansatz).plan.steps
-    assert isinstance(block, Block) and len(block.stages) <= 4 + 3 * (level is not None) * 2
+    assert len(block.stages) == 4
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_clifford_gates_around_entanglers(seed):
+    rng, circuit = np.random.default_rng(seed), scrambled(3)
+    gates = [STANDARD[name] for name in ("sx", "sxdg", "h", "x", "y", "z", "s", "sdg", "cz", "cx", "ecr", "cz", "t")]
+    gates += [library.RZGate(-math.pi / 2), library.UGate(math.pi / 2, 0, math.pi), library.RZGate(T)]
+    gates += [library.SXGate().inverse(annotated=True), library.HGate().control(1, annotated=True)]
+    for k in [0, *rng.integers(len(gates), size=60)]:
+        circuit.append(gates[k], rng.permutation(3)[: gates[k].num_qubits].tolist())
+    assert_matches(circuit, rows=1)
 
 
 def test_formulas_of_one_shape_share_their_torch_calls(monkeypatch):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
+from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
 from qiskit.circuit import Parameter, ParameterVector, library
 from qiskit.circuit.random import random_circuit
 from qiskit.exceptions import QiskitError
@@ -102,6 +102,20 @@ def test_random_circuits_and_observables(seed):
     assert_same_results(QdpEstimator().run(pubs).result(), StatevectorEstimator().run(pubs).result())
     circuit.measure_all()
     assert_same_results(*(kind(seed=seed).run([circuit]).result() for kind in (QdpSampler, StatevectorSampler)))
+
+
+def test_idle_qubits_of_a_wide_device_cost_nothing(circuit):
+    line, table = [[k, k + 1] for k in range(126)], values(2)
+    options = {"basis_gates": ["rz", "sx", "x", "ecr"], "coupling_map": line, "initial_layout": [70, 72, 71]}
+    placed = transpile(circuit, seed_transpiler=0, **options)
+    observable = OBSERVABLES[2].apply_layout(placed.layout)
+    idle = SparsePauliOp.from_sparse_list([("Z", [5], 2), ("X", [126], 1)], 127)
+    stock = StatevectorEstimator().run([(circuit, OBSERVABLES[2], table)]).result()[0].data.evs
+    np.testing.assert_allclose(QdpEstimator().run([(placed, observable + idle, table)]).result()[0].data.evs, stock + 2)
+    probabilities = Statevector(circuit.assign_parameters(table[1])).probabilities_dict()
+    circuit.measure_all()
+    result = QdpSampler(default_shots=None).run([(transpile(circuit, seed_transpiler=0, **options), table)]).result()
+    assert result[0].data.meas.get_counts(1) == pytest.approx(probabilities)
 
 
 def test_projectors(circuit):

@@ -200,6 +200,15 @@ def test_qpy_round_trip(case):
         assert restored is None if {"pattern", "data_map_func"} & set(case[3]) else restored == unbound
 
 
+def test_controlled_gates_survive_qpy_and_transpiling(case):
+    state = Statevector(holding(numeric(case).control(), busy=True)).data
+    assert_both_give(through_qpy(holding(numeric(case).control(), busy=True)), state)
+    unbound = holding(symbolic(case).control(), busy=True)
+    np.testing.assert_allclose(qdp.encode(case[1], through_qpy(unbound)).cpu(), state, atol=1e-11)
+    transpiled = transpile(unbound.assign_parameters(case[1]), basis_gates=["u", "cx"], optimization_level=0)
+    assert_both_give(transpiled, state)
+
+
 def test_amplitudes_too_many_for_one_qpy_instruction(monkeypatch):
     monkeypatch.setattr(definitions, "QPY_MOST_PARAMS", 7)
     gate = QdpStatePrep(np.arange(8))
