@@ -92,6 +92,8 @@ class QdpDevice(Device):
         )
         results = []
         for tape in circuits:
+            if tape.shots and config.gradient_method == "backprop":
+                raise DeviceError(f"{NAME} cannot backpropagate through shots. Use diff_method='parameter-shift'.")
             if self._debugger is not None and self._debugger.active:
                 self._take_snapshots(tape, settings)
             results.append(simulate(tape, settings))
@@ -131,7 +133,7 @@ def _widened(results: Any) -> Any:
 def _generator(seed: Any) -> np.random.Generator:
     if isinstance(seed, str) and seed == "global":
         seed = np.random.randint(1 << 31)
-    elif framework_of(type(seed)) is Interface.JAX:
+    elif framework_of(seed) is Interface.JAX:
         from jax.random import key_data
 
         seed = np.asarray(key_data(seed))

@@ -34,7 +34,7 @@ class QdpEmbedding(Operation):
     num_params = 1
 
     def __new__(cls, features: Any = None, wires: Any = None, encoding: Any = None, **options: Any) -> "QdpEmbedding":
-        return super().__new__(_AmplitudeEmbedding if isinstance(encoding, str) and encoding == "amplitude" else cls)
+        return super().__new__(QdpAmplitudes if cls is QdpEmbedding and str(encoding) == "amplitude" else cls)
 
     def __init__(self, features: Any, wires: Any, encoding: str, *, bits: bool = False, **options: Any) -> None:
         if not isinstance(encoding, str):
@@ -102,8 +102,8 @@ class QdpEmbedding(Operation):
         return features
 
 
-class _AmplitudeEmbedding(QdpEmbedding, qml.StatePrep):
-    """As a StatePrep, it is loaded directly by other simulators, whose gates have no gradient at zero amplitudes."""
+class QdpAmplitudes(QdpEmbedding, qml.StatePrep):
+    """QdpEmbedding's "amplitude". Other simulators load a StatePrep directly; its gates have no gradient at zeros."""
 
     is_sparse = False
 

@@ -21,12 +21,12 @@ from qdp_plugins.core.measurements import probabilities
 from qdp_plugins.core.planner import PLANS_KEPT
 from qdp_plugins.core.target import Target, resolve_target
 from qdp_plugins.layers import Word
-from qdp_plugins.pennylane import validation
 from qdp_plugins.pennylane.interfaces import find_framework, find_precision, framework_of, to_host, to_interface
 from qdp_plugins.pennylane.readout.exact import Readout, find_readout, request
 from qdp_plugins.pennylane.readout.sampling import Sampler
 from qdp_plugins.pennylane.translation.binding import batch_size, bind
 from qdp_plugins.pennylane.translation.description import Description, Wires, describe
+from qdp_plugins.pennylane.validation import checker
 
 CPU = torch.device("cpu")
 IMPOSSIBLE = {torch.complex64: 1e-12, torch.complex128: 1e-16}  # a postselected probability that is only rounding
@@ -73,20 +73,17 @@ class _Run:
         self.kept: Tensor | None = None  # each row's probability of passing postselection
 
     def measure(
-        self, read: Callable[[Outcome], Sequence[Tensor]], words: tuple[Word, ...], states: bool, spare_copies: int
+        self, read: Callable[[Any], Sequence[Tensor]], words: tuple[Word, ...], states: bool, spare_copies: int
     ) -> Sequence[Tensor]:
-        if self.validate:
-            validation.check_amplitudes(self.gates)
         last = self._postselected() if self.gates.structure.postselects else self.gates
+        circuit = bind(last, self.wires, self.rows, self.target.device, words, states)
+        check = checker(self.gates, circuit.plan) if self.validate else None
 
         def checked(outcome: Outcome) -> Sequence[Tensor]:
-            if self.validate and has_nan(outcome.expectations if words else outcome.states[:, 0]):
-                validation.check_values(self.gates)
-                if self.kept is None:
-                    raise ValueError("An angle computed from the features is not finite. Rescale the features.")
+            if check is not None:
+                check(outcome)
             return read(outcome)
 
-        circuit = bind(last, self.wires, self.rows, self.target.device, words, states)
         return measure_in_chunks(circuit, self.target, checked, spare_copies)
 
     def _postselected(self) -> Description:
@@ -151,8 +148,8 @@ def _through(
     dtype: torch.dtype,
 ) -> list[Any]:
     """Lets autograd or JAX follow the computation."""
-    positions = [k for k, value in enumerate(values) if framework_of(type(value)) is framework]
-    constants = [None if framework_of(type(value)) is framework else value for value in values]
+    positions = [k for k, value in enumerate(values) if framework_of(value) is framework]
+    constants = [None if framework_of(value) is framework else value for value in values]
 
     def function(*tensors: Tensor) -> Sequence[Tensor]:
         given = dict(zip(positions, tensors))
@@ -174,16 +171,17 @@ def _sampled(tape: QuantumScript, settings: Settings) -> Any:
         sampler = Sampler(tape.measurements, *wire_order(gates.structure.wires, measured, settings.wires), settings.rng)
     run = _Run(gates, sampler.wires, settings.dtype or find_precision(gates.values, len(gates.roles)), settings)
     shots = list(tape.shots)
-    size = 8 * run.rows * sum(shots) * (4 + sampler.numbers_per_shot)
-    memory.require(size, run.target.device, f"Drawing {run.rows:,} x {sum(shots):,} shots", "Use fewer rows or shots.")
+    size = 8 * sum(shots) * (4 + sampler.numbers_per_shot)  # of one row's draws
+    memory.require(size, run.target.device, f"Drawing {sum(shots):,} shots", "Use fewer shots at a time.")
+    spare_copies = 4 + size // (run.target.dtype.itemsize << len(run.wires))
 
-    def read(outcome: Outcome) -> list[Tensor]:
+    def read(outcome: Any) -> list[Tensor]:
         if run.kept is not None:
             shots[:] = _surviving(shots, run.kept, settings)
         return sampler.read(outcome.states, shots, run.target)
 
     export = (lambda tensor: tensor.to(run.home)) if find_framework(gates.values) is Interface.TORCH else to_host
-    results = list(sampler.finish(run.measure(read, (), True, 4), shots, run.batch is not None, export))
+    results = list(sampler.finish(run.measure(read, (), True, spare_copies), shots, run.batch is not None, export))
     count = len(tape.measurements)
     nested = [results[k] if count == 1 else tuple(results[k * count : (k + 1) * count]) for k in range(len(shots))]
     return tuple(nested) if tape.shots.has_partitioned_shots else nested[0]

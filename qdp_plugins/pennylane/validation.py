@@ -1,15 +1,48 @@
-"""Finds the bad value behind a result that came out as NaN. Good input never gets here."""
+"""Refuses bad values. Good ones cost one small read-back, since a bad value shows in its row's result."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from qdp_plugins.core.arrays import as_floats, as_tensor, has_nan
+from qdp_plugins.core.arrays import as_tensor, has_nan
+from qdp_plugins.core.circuit import Outcome
+from qdp_plugins.core.planner import Plan
 from qdp_plugins.encodings import check_features
+from qdp_plugins.layers import Fourier
 from qdp_plugins.pennylane.translation.description import Description
 from qdp_plugins.pennylane.translation.rules import AMPLITUDES, Role
 
 
-def check_values(description: Description) -> None:
+def checker(gates: Description, plan: Plan) -> Callable[[Outcome], None]:
+    """Returns a function that raises a ValueError for an outcome that bad values went into."""
+    # Amplitudes are loaded as given. A bad one shows only in a number that all of its row went into.
+    loads = [value for role, value in zip(gates.roles, gates.values) if role is AMPLITUDES] if plan.loads else []
+    is_mixed = plan.words or any(isinstance(s, Fourier) and len(s.qubits) == plan.num_qubits for s in plan.steps)
+    if not is_mixed or gates.structure.postselects:
+        for amplitudes in map(as_tensor, loads):
+            if _is_suspect(amplitudes.detach().sum(-1)):
+                _check_amplitudes(amplitudes)
+        loads = []
+
+    def check(outcome: Outcome) -> None:
+        results = outcome.states if outcome.expectations is None else outcome.expectations
+        assert results is not None
+        first = results.detach()[:, 0]
+        if _is_suspect(first) if loads else has_nan(first):
+            _check_values(gates)
+            if has_nan(first) and not gates.structure.postselects:
+                raise ValueError("An angle computed from the features is not finite. Rescale the features.")
+
+    return check
+
+
+def _is_suspect(numbers: Tensor) -> bool:
+    """Whether any is zero, infinite or NaN."""
+    return has_nan(numbers / numbers)
+
+
+def _check_values(description: Description) -> None:
     """Raises a ValueError that names the first bad row, if any value is bad."""
     columns = []
     for role, value in zip(description.roles, description.values):
@@ -24,15 +57,6 @@ def check_values(description: Description) -> None:
             _check_shared(tensor, role)
     if columns:
         check_features(torch.cat(columns, 1))
-
-
-def check_amplitudes(description: Description) -> None:
-    """Amplitudes are loaded as given, so a bad one need not show in the result."""
-    for role, value in zip(description.roles, description.values):
-        if role is AMPLITUDES:
-            norms = torch.linalg.vector_norm(as_floats(as_tensor(value).detach()), dim=-1)
-            if has_nan(norms / norms):
-                _check_amplitudes(as_tensor(value))
 
 
 def _check_amplitudes(amplitudes: Tensor) -> None:

@@ -5,6 +5,7 @@ import pickle
 import re
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +17,7 @@ from pennylane.exceptions import DeviceError, WireError
 
 from qdp_plugins.core import memory
 from qdp_plugins.pennylane import QdpEmbedding
+from qdp_plugins.pennylane.device import _warn_of_no_gpu
 from qdp_plugins.pennylane.translation import binding
 from qdp_plugins.pennylane.translation.description import describe
 from tests.pennylane.comparing import assert_same, ours, torch_gradients
@@ -119,6 +121,9 @@ def test_without_validation_only_the_bad_rows_are_nan():
         (lambda: run(qml.RX(1j, 0)), ValueError, "must be real"),
         (lambda: run(qml.IQPEmbedding(np.full(2, 1e200), [0, 1])), ValueError, "Rescale"),
         (lambda: run(qml.BitFlip(0.1, 0)), DeviceError, "BitFlip"),
+        (lambda: run(qml.TShift(0)), DeviceError, "TShift"),
+        (lambda: run(measure=lambda: qml.expval(qml.GellMann(0))), DeviceError, "GellMann"),
+        (lambda: run(measure=lambda: qml.expval(qml.GellMann(0)), shots=5), DeviceError, "GellMann"),
         (lambda: run(qml.H(0), measure=qml.sample), DeviceError, "sample"),
         (lambda: run(qml.H(0), shots=5), DeviceError, "state"),
         (lambda: run(measure=lambda: qml.expval(qml.QuadX(0))), DeviceError, "QuadX"),
@@ -191,7 +196,16 @@ def test_the_device_survives_copies_and_threads(rng):
     assert_same(*(qml.set_shots(qml.QNode(model, device), 10)(x[0], w) for device in devices))
 
 
-def test_the_cpu_warning_comes_once():
-    script = "import pennylane as qml; [qml.device('qdp.gpu') for _ in range(3)]"
-    finished = subprocess.run([sys.executable, "-W", "always", "-c", script], capture_output=True, text=True)
-    assert finished.stderr.count("found no GPU") == (0 if torch.cuda.is_available() else 1)
+def test_the_cpu_warning_comes_once(recwarn):
+    warnings.simplefilter("always")
+    _warn_of_no_gpu.cache_clear()
+    qml.device("qdp.gpu", torch_device="cpu")
+    assert not recwarn
+    qml.device("qdp.gpu"), qml.device("qdp.gpu")
+    assert len(recwarn) == (0 if torch.cuda.is_available() else 1)
+
+
+def test_shots_never_pass_for_a_differentiable_result():
+    tapes = [qml.tape.QuantumScript([qml.RX(0.1, 0)], [z()], shots) for shots in (None, 10)]
+    with pytest.raises(DeviceError, match="through shots"):
+        qml.execute(tapes, qml.device("qdp.gpu"), diff_method="best")

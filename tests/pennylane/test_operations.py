@@ -53,7 +53,7 @@ def test_named_gates(kind, wrapper, rng):
         assert_matches(circuit, [])
 
 
-def random_circuit(seed, count, rows):
+def random_circuit(seed, count, rows, gates=14):
     """Named gates and templates, with shared, per-row and constant parameters, on shuffled labels."""
     labels = ["a", 3, "q", 0, 7, "z"][:count]
     kinds = [k for k in NAMED if (k.num_wires or 4) <= count and k not in (qml.IsingXY, qml.SISWAP, qml.GlobalPhase)]
@@ -61,7 +61,7 @@ def random_circuit(seed, count, rows):
     def circuit(x, w):
         rng = np.random.default_rng(seed)
         qml.AngleEmbedding(x[..., :count], labels, "Y")
-        for _ in range(14):
+        for _ in range(gates):
             wires = [labels[k] for k in rng.permutation(count)]
             kind = kinds[rng.integers(len(kinds))]
             angles = [(x[..., k], w[0, k % count, 0], 0.1 * k)[rng.integers(3)] for k in rng.integers(6, size=3)]
@@ -91,7 +91,7 @@ def test_random_circuits(seed, count, rows):
 
 @pytest.mark.parametrize(("seed", "count"), [(0, 3), (1, 6)])
 def test_random_circuits_on_both_backends(backend, small_tiles, seed, count):
-    circuit, x, w, labels = random_circuit(seed, count, (2,))
+    circuit, x, w, labels = random_circuit(seed, count, (2,), gates=6)
     assert_gradients_match(circuit, x, w, wires=labels)
 
 

@@ -13,9 +13,13 @@ from torch import Tensor
 _SINGLE = {"float16", "bfloat16", "float32", "complex32", "complex64"}
 
 
+def framework_of(value: Any) -> Interface:
+    """Which framework follows the value. PennyLane's own NumPy tensors are plain data until they are traced."""
+    return _framework(value.__class__)
+
+
 @lru_cache(maxsize=64)
-def framework_of(kind: type) -> Interface:
-    """Which framework follows values of this type. PennyLane's own NumPy tensors are plain data until traced."""
+def _framework(kind: type) -> Interface:
     if issubclass(kind, Tensor):
         return Interface.TORCH
     package = kind.__module__.partition(".")[0]
@@ -23,7 +27,7 @@ def framework_of(kind: type) -> Interface:
 
 
 def find_framework(values: Sequence[Any]) -> Interface:
-    frameworks = {framework_of(kind) for kind in set(map(type, values))} - {Interface.NUMPY}
+    frameworks = set(map(_framework, set(map(type, values)))) - {Interface.NUMPY}
     if len(frameworks) > 1:
         raise ValueError(f"A circuit takes one framework's tensors, got {sorted(f.value for f in frameworks)}.")
     return frameworks.pop() if frameworks else Interface.NUMPY
@@ -32,7 +36,7 @@ def find_framework(values: Sequence[Any]) -> Interface:
 def find_precision(values: Sequence[Any], gate_count: int) -> torch.dtype:
     """The gates' floating torch or JAX tensors decide. Failing those the observables' do, then the gates' arrays."""
     for some in (values[:gate_count], values[gate_count:]):
-        dtypes = {value.dtype for value in some if framework_of(type(value)) in (Interface.TORCH, Interface.JAX)}
+        dtypes = {value.dtype for value in some if framework_of(value) in (Interface.TORCH, Interface.JAX)}
         if names := {name for name in map(_name, dtypes) if "float" in name or "complex" in name}:
             break
     else:

@@ -30,7 +30,7 @@ def linearised(function: Function, inputs: Sequence[Tensor], active: Sequence[in
         return list(function(*(replaced.get(k, tensor) for k, tensor in enumerate(inputs))))
 
     if in_transform() or isinstance(function, Pullback | Pushforward | Mapped):
-        results, vjp = torch.func.vjp(partial, *(inputs[k] for k in active))
+        results, vjp = torch.func.vjp(partial, *(inputs[k] for k in active))[:2]
         return results, lambda *cotangents: vjp([c.to(result.dtype) for c, result in zip(cotangents, results)])
 
     # Plain autograd is quicker, and lets a batch that does not fit run backward in chunks.

@@ -20,6 +20,7 @@ from qdp_plugins.backends.axes import from_last, to_last
 from qdp_plugins.backends.tensors import matmul
 from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.layers import Word
+from qdp_plugins.pennylane.translation.templates import qubit_matrix
 
 # ("X", wire), ("sum", *trees), ("product", *trees), ("scaled", value, tree), or a leaf (kind, wires, value),
 # where a value is a position in the list. The identity is the empty product.
@@ -33,13 +34,13 @@ PAULIS = {letter: kind.compute_matrix() for kind, letter in LETTERS.items()}
 def describe_observable(obs: Operator, values: list[Any]) -> Tree:
     if letter := LETTERS.get(type(obs)):
         return letter, obs.wires.labels[0]
+    if type(obs) is Prod or isinstance(obs, Sum):
+        return "product" if type(obs) is Prod else "sum", *[describe_observable(o, values) for o in obs.operands]
     if isinstance(obs, SProd):
         if getattr(obs.scalar, "ndim", 0):
             raise DeviceError(f"The batched coefficient of {obs.base} is not supported with qdp.gpu. Scale the result.")
         values.append(obs.scalar)
         return "scaled", len(values) - 1, describe_observable(obs.base, values)
-    if isinstance(obs, Prod | Sum):
-        return "sum" if isinstance(obs, Sum) else "product", *[describe_observable(o, values) for o in obs.operands]
     if isinstance(obs, qml.Identity):
         return ("product",)
     kind, value = _leaf(obs)
@@ -53,7 +54,7 @@ def _leaf(obs: Operator) -> tuple[str, Any]:
     if isinstance(obs, qml.SparseHamiltonian):
         return "sparse", obs.data[0]
     if obs.has_matrix and obs.batch_size is None:
-        return "matrix", obs.matrix()
+        return "matrix", qubit_matrix(obs)
     if obs.has_diagonalizing_gates and obs.batch_size is None:
         change = qml.matrix(qml.tape.QuantumScript(obs.diagonalizing_gates()), wire_order=obs.wires)
         return "matrix", qml.math.conj(change).T * obs.eigvals() @ change

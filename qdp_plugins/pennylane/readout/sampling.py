@@ -80,16 +80,17 @@ class Sampler:
     def read(self, states: Tensor, shots: Sequence[int], target: Target) -> list[Tensor]:
         """For each number of shots in turn, a tensor for each measurement."""
         generator = torch.Generator(states.device).manual_seed(int(self.rng.integers(1 << 63)))
-        results: list[list[Any]] = [[states if not terms else 0 for terms in self.terms] for _ in shots]
+        results: list[list[Any]] = [[None if terms else states for terms in self.terms] for _ in shots]
         readers: list[list[tuple[int, _Term]]] = [[] for _ in self.rotations]
         for k, terms in enumerate(self.terms):
             for term in terms:
                 readers[term.draw].append((k, term))
-        for gates, terms in zip(self.rotations, readers):
+        for gates, some in zip(self.rotations, readers):
             weights = probabilities(rotated(states, gates, self.wires, target))
             for row, draws in zip(results, sample(weights, sum(shots), generator).split(list(shots), 1)):
-                for k, term in terms:
-                    row[k] = row[k] + self._result(self.measurements[k], term, draws, target.dtype.to_real())
+                for k, term in some:
+                    result = self._result(self.measurements[k], term, draws, target.dtype.to_real())
+                    row[k] = result if row[k] is None else row[k] + result
         return [result for row in results for result in row]
 
     def _result(self, measurement: Any, term: _Term, draws: Tensor, dtype: torch.dtype) -> Tensor:
@@ -148,7 +149,7 @@ class Sampler:
         width, tables = len(self._wires(measurement)), [factor.eigenvalues for factor in term.factors]
         counts = {}
         if measurement.all_outcomes:
-            possible = np.arange(1 << width) if tables[0] is None else reduce(np.kron, tables)
+            possible: Any = np.arange(1 << width) if tables[0] is None else reduce(np.kron, tables)
             counts = dict.fromkeys(possible.tolist(), 0)
         counts.update(zip(*(part.tolist() for part in np.unique(values, return_counts=True))))
         return {f"{index:0{width}b}": count for index, count in counts.items()} if tables[0] is None else counts
@@ -167,13 +168,13 @@ def _products(obs: Operator, split: bool, scale: Any = 1.0) -> Iterator[Sequence
 
 
 def _factor(obs: Operator) -> _Factor:
-    if not obs.has_diagonalizing_gates:
+    if isinstance(obs, qml.Identity):
+        return _Factor(obs.wires.labels, np.ones(1 << len(obs.wires)))
+    if not obs.has_diagonalizing_gates or (eigenvalues := _on_host(obs.eigvals())).shape != (1 << len(obs.wires),):
         raise DeviceError(f"Observable {obs.name} is not supported with finite shots on qdp.gpu.")
-    if isinstance(obs, qml.Identity) and not obs.wires:
-        return _Factor((), np.ones(1))
     gates = obs.diagonalizing_gates()
     basis = LETTERS.get(type(obs), object() if gates else "Z")
-    return _Factor(obs.wires.labels, _on_host(obs.eigvals()) * 1.0, basis, gates)
+    return _Factor(obs.wires.labels, eigenvalues * 1.0, basis, gates)
 
 
 def _on_host(value: Any) -> np.ndarray:

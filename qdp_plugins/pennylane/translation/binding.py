@@ -27,7 +27,7 @@ def batch_size(description: Description) -> int | None:
     """From the ranks, since PennyLane does not report a batch of some templates' weights."""
     size = None
     for role, value in zip(description.roles, description.values):
-        shape = getattr(value, "shape", ())
+        shape: Sequence[int] = getattr(value, "shape", ())
         if len(shape) == role.rank or (len(shape) == role.rank + 1 and hasattr(value, "toarray")):
             continue
         if len(shape) != role.rank + 1:
@@ -59,15 +59,16 @@ def bind(
     for role, value in zip(description.roles, description.values):
         if role.rank == 0 and not role.operand and not getattr(value, "ndim", 0):
             group = SCALARS if isinstance(value, Tensor) else NUMBERS
-            place: Place | None = (group, sizes[group], ())
+            places.append((group, sizes[group], ()))
             groups[group].append(value)
             sizes[group] += 1
-        elif (place := seen.get((id(value), role))) is None:
+            continue
+        if (key := (id(value), role)) not in seen:
             group, tensor, shape = _classified(role, value, device)
-            place = seen[id(value), role] = (group, sizes[group], shape)
+            seen[key] = (group, sizes[group], shape)
             groups[group].append(tensor)
             sizes[group] += math.prod(shape)
-        places.append(place)
+        places.append(seen[key])
 
     numbers, scalars, arrays, row_scalars, row_arrays, operands = groups
     if scalars:

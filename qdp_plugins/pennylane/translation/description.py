@@ -12,7 +12,7 @@ from pennylane.ops import Adjoint, Controlled, Pow, Prod
 from torch import Tensor
 
 from qdp_plugins.core.planner import PLANS_KEPT
-from qdp_plugins.pennylane.embedding import QdpEmbedding
+from qdp_plugins.pennylane.embedding import QdpAmplitudes, QdpEmbedding
 from qdp_plugins.pennylane.translation.gates import GATES
 from qdp_plugins.pennylane.translation.rules import Role, Rule
 from qdp_plugins.pennylane.translation.templates import DENSE, ENCODED, FOURIER, LOAD, POSTSELECT, TEMPLATES
@@ -21,9 +21,9 @@ Wires = tuple[Hashable, ...]
 Controls = tuple[tuple[Hashable, bool], ...]  # each wire, and the value it must have
 Instruction = tuple[Rule, Wires, tuple[Any, ...], Controls, bool]  # rule, wires, settings, controls, adjoint
 
-RULES = GATES | TEMPLATES
-PLAIN = {kind: rule for kind, rule in RULES.items() if rule.accepts is None and rule is not LOAD}
-IGNORED = (qml.Barrier, qml.WireCut, qml.Snapshot)
+RULES = GATES | TEMPLATES | {QdpEmbedding: ENCODED, QdpAmplitudes: ENCODED}
+PLAIN = {kind: rule for kind, rule in RULES.items() if rule.accepts is None and rule not in (LOAD, ENCODED)}
+IGNORED = {qml.Barrier, qml.WireCut, qml.Snapshot}
 MOST_FUSED_CONTROLS = 4  # each one doubles a gate's parity terms
 MOST_DENSE_WIRES = 6  # for a gate that could also be decomposed
 ALWAYS_UNITARY = (qml.SpecialUnitary, qml.PCPhase, *GATES)
@@ -71,7 +71,7 @@ def describe(operations: Iterable[Operator]) -> Description:
         controls: Controls = ()
         rule, adjoint = PLAIN.get(type(op)), False
         if rule is None:
-            if isinstance(op, IGNORED):
+            if type(op) in IGNORED:
                 continue
             op, controls, adjoint = _unwrapped(op)
             if (rule := _rule(op, controls, adjoint)) is None:
@@ -89,12 +89,13 @@ def describe(operations: Iterable[Operator]) -> Description:
 
 
 def is_supported(op: Operator) -> bool:
-    return type(op) in PLAIN or isinstance(op, IGNORED) or _rule(*_unwrapped(op)) is not None
+    return type(op) in PLAIN or type(op) in IGNORED or _rule(*_unwrapped(op)) is not None
 
 
 def is_load(op: Operator) -> bool:
     """Whether the operation writes amplitudes, which it can do only on wires that nothing has touched."""
-    return op.encoding.loads_data if isinstance(op, QdpEmbedding) else RULES.get(type(op)) is LOAD
+    rule = RULES.get(type(op))
+    return op.encoding.loads_data if rule is ENCODED else rule is LOAD
 
 
 def _unwrapped(op: Operator) -> tuple[Operator, Controls, bool]:
@@ -112,7 +113,7 @@ def _unwrapped(op: Operator) -> tuple[Operator, Controls, bool]:
 
 def _rule(op: Operator, controls: Controls, adjoint: bool) -> Rule | None:
     """None for an operation that has to be decomposed."""
-    rule = ENCODED if isinstance(op, QdpEmbedding) else RULES.get(type(op))
+    rule = RULES.get(type(op))
     if is_load(op):
         return None if controls or adjoint else rule
     most_controls = 0 if rule is FOURIER else MOST_FUSED_CONTROLS

@@ -47,5 +47,5 @@ def _late_loads(operations: Sequence[Operator]) -> Iterator[bool]:
     for op in operations:
         yield is_load(op) and (postselected or not touched.isdisjoint(op.wires.labels))
         postselected = postselected or isinstance(op, qml.Projector)
-        if not isinstance(op, (*IGNORED, qml.Identity)):
+        if type(op) not in IGNORED and type(op) is not qml.Identity:
             touched.update(op.wires.labels)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
+from pennylane.exceptions import DeviceError
+from pennylane.operation import Operator
 from pennylane.ops import Evolution, SProd
 
 from qdp_plugins.core.gates import flip_by, hadamards, pauli_rotation, relabel, rotations
@@ -99,6 +101,13 @@ def _evolution_letters(op: Evolution) -> str | None:
     return None if "complex" in str(getattr(time, "dtype", type(time))) else "".join(word[wire] for wire in op.wires)
 
 
+def qubit_matrix(op: Operator) -> Any:
+    matrix = op.matrix() if op.has_matrix else op.sparse_matrix()
+    if matrix.shape[-1] != 1 << len(op.wires):
+        raise DeviceError(f"Operator {op.name} is not supported with qdp.gpu: its wires are not qubits.")
+    return matrix
+
+
 def _hyperparameters(*names: str) -> Any:
     return lambda op: tuple([op.hyperparameters[name] for name in names])
 
@@ -107,7 +116,7 @@ LOAD = Rule(lambda qubits, operand: [Load(tuple(reversed(qubits)), operand, "as-
 DENSE = Rule(
     lambda qubits, operand, unitary: [Dense(tuple(reversed(qubits)), operand, unitary=unitary)],
     (MATRIX,),
-    data=lambda op: (op.matrix() if op.has_matrix else op.sparse_matrix(),),
+    data=lambda op: (qubit_matrix(op),),
 )
 FOURIER = Rule(lambda qubits: [Fourier(tuple(reversed(qubits)))])
 POSTSELECT = replace(DENSE)  # the same layer, after which the states are normalised again
