@@ -208,6 +208,7 @@ def test_torchs_default_device_is_not_used(backend, device):
         return qml.sample(), qml.expval(qml.X(0)), qml.probs([1])
 
     x, w = (torch.tensor(array, device=device) for array in (X, W))
+    tape = qml.tape.make_qscript(sampled, shots=3)(x, w)
     with torch.device("meta"):
-        results = ours(everything)(x, w), qml.set_shots(ours(sampled), 3)(x, w)
+        results = ours(everything)(x, w), qml.device("qdp.gpu").execute(tape)
     assert {result.device for result in leaves(results)} == {device}

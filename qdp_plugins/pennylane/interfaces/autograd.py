@@ -9,7 +9,7 @@ from autograd.tracer import getval, isbox
 
 from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.pennylane.interfaces import to_host
-from qdp_plugins.pennylane.interfaces.derivatives import Function, Pullback, conjugated, linearised, on_host
+from qdp_plugins.pennylane.interfaces.derivatives import Function, Pullback, linearised, on_host
 
 
 def call(function: Function, arrays: Sequence[Any]) -> list[Any]:
@@ -17,7 +17,7 @@ def call(function: Function, arrays: Sequence[Any]) -> list[Any]:
     if not traced:
         return on_host(function, arrays)
     results, pull = linearised(function, [as_tensor(np.asarray(getval(array))) for array in arrays], traced)
-    joined = _attach(function, conjugated(pull), [to_host(result) for result in results], *arrays)
+    joined = _attach(function, pull, [to_host(result) for result in results], *arrays)
     return [joined[k] for k in range(len(results))]
 
 

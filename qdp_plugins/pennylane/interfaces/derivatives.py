@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.core.arrays import as_tensor
-from qdp_plugins.core.transforms import in_transform
+from qdp_plugins.core.transforms import is_traced
 from qdp_plugins.pennylane.interfaces import to_host
 
 Function = Callable[..., Sequence[Tensor]]  # from tensors to a list of tensors
@@ -23,31 +23,19 @@ def on_host(function: Function, arrays: Sequence[Any]) -> list[Any]:
 
 
 def linearised(function: Function, inputs: Sequence[Tensor], active: Sequence[int]) -> tuple[Any, Function]:
-    """The results, and the map from their torch cotangents to the gradients of the active inputs."""
-
-    def partial(*some: Tensor) -> list[Tensor]:
-        replaced = dict(zip(active, some))
-        return list(function(*(replaced.get(k, tensor) for k, tensor in enumerate(inputs))))
-
-    if in_transform() or isinstance(function, Pullback | Pushforward | Mapped):
-        results, vjp = torch.func.vjp(partial, *(inputs[k] for k in active))[:2]
-        return results, lambda *cotangents: vjp([c.to(result.dtype) for c, result in zip(cotangents, results)])
-
-    # Plain autograd is quicker, and lets a batch that does not fit run backward in chunks.
-    leaves = [inputs[k].detach().requires_grad_() for k in active]
+    """The results, and the map from their cotangents to the gradients of the active inputs."""
+    inputs = [tensor.detach().requires_grad_(k in active) for k, tensor in enumerate(inputs)]
     with torch.enable_grad():
-        results = partial(*leaves)
+        results = function(*inputs)
 
     def pull(*cotangents: Tensor) -> Sequence[Tensor]:
-        pairs = [(r, c.to(r.dtype)) for r, c in zip(results, cotangents) if r.requires_grad]
-        outputs, seeds = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        return torch.autograd.grad(outputs, leaves, seeds, retain_graph=True, materialize_grads=True)
+        pairs = [(result, c.conj().to(result.dtype)) for result, c in zip(results, cotangents) if result.requires_grad]
+        outputs, seeds, leaves = [pair[0] for pair in pairs], [pair[1] for pair in pairs], [inputs[k] for k in active]
+        return [
+            g.conj() for g in torch.autograd.grad(outputs, leaves, seeds, retain_graph=True, materialize_grads=True)
+        ]
 
     return results, pull
-
-
-def conjugated(pull: Function) -> Function:
-    return lambda *cotangents: [gradient.conj() for gradient in pull(*(c.conj() for c in cotangents))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +47,14 @@ class Pullback:
     active: tuple[int, ...]
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
-        return conjugated(linearised(self.function, tensors[: self.arity], self.active)[1])(*tensors[self.arity :])
+        inputs, cotangents = tensors[: self.arity], tensors[self.arity :]
+        if not is_traced(*tensors):  # plain autograd is quicker, and runs a large batch backward in chunks
+            return linearised(self.function, inputs, self.active)[1](*cotangents)
+
+        def paired(*own: Tensor) -> Any:
+            return sum((result * cotangent).real.sum() for result, cotangent in zip(self.function(*own), cotangents))
+
+        return [gradient.conj() for gradient in torch.func.grad(paired, self.active)(*inputs)]
 
 
 @dataclass(frozen=True, eq=False)
