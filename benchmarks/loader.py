@@ -116,7 +116,7 @@ def main() -> None:
     print("| Format | Rows | File, MiB | Peak memory of a shuffled epoch, MiB |\n" + "|---" * 4 + "|")
     with tempfile.TemporaryDirectory() as folder, get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for suffix in ("parquet", "npy", "csv"):
-            for rows in (200_000, 2_000_000):
+            for rows in (100_000, 1_000_000):
                 path = write(Path(folder, f"features.{suffix}"), features(rows, 64))
                 peak = pool.apply(peak_mib, [path])
                 print(f"| {suffix} | {rows:,} | {path.stat().st_size / 2**20:.0f} | {peak:.0f} |", flush=True)

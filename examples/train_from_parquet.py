@@ -33,7 +33,7 @@ def main() -> None:
     train = qdp.StateLoader("digits-train.parquet", "amplitude", 64, label="digit", shuffle=True, device=device)
     test = qdp.StateLoader("digits-test.parquet", "amplitude", 256, label="digit", device=device)
     vectors = torch.randn(2**QUBITS, CLASSES * VECTORS, dtype=torch.complex64, device=device).div(4).requires_grad_()
-    optimiser = torch.optim.Adam([vectors], lr=0.03)
+    optimiser = torch.optim.Adam([vectors], lr=0.02)
 
     for epoch in range(8):
         for states, digits in train:

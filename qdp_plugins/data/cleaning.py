@@ -137,5 +137,5 @@ def _shown(columns: list[Cells], row: int, column: int) -> str:
         return f"{value} is not finite"
     if not text or text in NULLS:
         return "the value is missing (null or NaN)"
-    has_marks = text.strip("+-").replace(",", "").replace(".", "").isdecimal()
+    has_marks = text.lstrip("+-").replace(",", "").replace(".", "").isdecimal()
     return f"{text!r:.60} is not a number" + (" (use one decimal mark, and none for thousands)" if has_marks else "")

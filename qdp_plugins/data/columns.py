@@ -1,6 +1,7 @@
 """Which columns are the features. Without `columns=`, whatever might be an index or a label stops the reading."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -51,7 +52,7 @@ class _Finder:
         self.positions: dict[str, list[int]] = {}
         for k, column in enumerate(columns):
             if column.name is not None:
-                self.positions.setdefault(column.name.casefold(), []).append(k)
+                self.positions.setdefault(_folded(column.name), []).append(k)
         self.names = [column.name for column in columns]
         shown = ", ".join(map(repr, self.names[:12])) + (", ..." if len(columns) > 12 else "")
         self.listing = f"Its columns are {shown}." if self.positions else f"It has {len(columns)} unnamed columns."
@@ -64,7 +65,7 @@ class _Finder:
         return isinstance(self._parsed(key), slice)
 
     def _parsed(self, key: Key) -> Key:
-        if not isinstance(key, str) or key.casefold() in self.positions:
+        if not isinstance(key, str) or _folded(key) in self.positions:
             return key
         if bounds := re.fullmatch(r"(-?\d+)?:(-?\d+)?", key):
             return slice(*(bound and int(bound) for bound in bounds.groups()))
@@ -81,13 +82,17 @@ class _Finder:
                 )
             found = [self.everything[key]] if -len(self.names) <= key < len(self.names) else []
         else:
-            found = self.positions.get(key.casefold(), [])
+            found = self.positions.get(_folded(key), [])
             found = [k for k in found if self.names[k] == key] or found
         if not found:
             raise DataError(f"{self.name} has no column {key!r}. {self.listing}")
         if len(found) > 1:
             raise DataError(f"{self.name} has {len(found)} columns named {key!r}. Give positions instead: {found}.")
         return found
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _is_index(column: Column) -> bool:
@@ -142,11 +147,11 @@ def _in_order(name: str, columns: Sequence[Column], chosen: list[int], like: Seq
     ours, theirs = [columns[k].name or "" for k in chosen], [column.name or "" for column in like]
     if ours == theirs or min(len(ours), len(theirs)) < 2 or not all(ours + theirs):
         return chosen
-    positions = dict(zip(map(str.casefold, ours), chosen))
-    if sorted(positions) != sorted(map(str.casefold, theirs)) or len(positions) < len(ours):
+    positions = dict(zip(map(_folded, ours), chosen))
+    if sorted(positions) != sorted(map(_folded, theirs)) or len(positions) < len(ours):
         odd = sorted(set(ours) ^ set(theirs))[:6]
         raise DataError(
             f"{name} and the first file differ in the columns {odd}. Name the features that all files share, "
             f"as in columns={theirs[0]!r}."
         )
-    return [positions[text.casefold()] for text in theirs]
+    return [positions[_folded(text)] for text in theirs]

@@ -82,6 +82,8 @@ class StateLoader(IterableDataset[Any]):
         **options: Any,
     ) -> None:
         self.encoding, self.batch_size = encoding, check.count("batch_size", batch_size, least=1)
+        if isinstance(encoding, str):  # options are read for each batch, which would exhaust an iterator
+            options = {name: check.frozen(value) for name, value in options.items()}
         self.num_qubits, self.bit_order, self.validate, self.options = num_qubits, bit_order, validate, options
         self.device = None if device is None else as_device(device)
         self.dtype = None if dtype is None else _as_dtype(dtype) if encoding is None else as_complex_dtype(dtype)
@@ -185,8 +187,9 @@ class StateLoader(IterableDataset[Any]):
                 yield from batches if block.labels is None else zip(batches, _split(block.labels, block.sizes))
         self.filled, self.skipped = epoch.filled, epoch.skipped
         if (epoch.filled or epoch.skipped) and epoch.worker == 0:
-            done = f"filled {epoch.filled:,} bad values" if epoch.filled else f"skipped {epoch.skipped:,} bad rows"
-            warnings.warn(f"{self.dataset.name}: {done}.", stacklevel=2)
+            count = epoch.filled or epoch.skipped
+            done = f"filled {count:,} bad value" if epoch.filled else f"skipped {count:,} bad row"
+            warnings.warn(f"{self.dataset.name}: {done}{'s' * (count > 1)}.", stacklevel=2)
 
     def _states(self, block: Block, target: Target) -> Iterator[Tensor]:
         named = self.named if self._has_fixed_states else None

@@ -1,5 +1,6 @@
 """Generators that run ahead of their consumer, each in a thread that ends with it."""
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -12,6 +13,8 @@ T = TypeVar("T")
 
 class Ahead(Generic[T]):
     """Starts at once, keeps `depth` items ready, and raises the generator's error where its item would have come."""
+
+    _is_exiting = staticmethod(sys.is_finalizing)  # by then the threads have ended, and modules may be gone
 
     def __init__(self, items: Generator[T, None, None], depth: int, name: str) -> None:
         self._items, self._name = items, name
@@ -28,6 +31,8 @@ class Ahead(Generic[T]):
         return item
 
     def close(self) -> None:
+        if self._is_exiting():
+            return
         # The garbage collector may close a forgotten loop from one of that loop's own threads. Waiting there would
         # never end. Those threads have names that extend this one, and they finish by themselves.
         can_wait = not threading.current_thread().name.startswith(self._name)

@@ -84,7 +84,7 @@ def test_encode(monkeypatch, capsys):
 def test_skipped_rows_are_counted_and_take_their_labels_along(capsys):
     Path("gaps.csv").write_text("1;7\n;8\n3;9\n")
     assert run("encode gaps.csv -e basis -n 2 --label 1 --nulls skip -o out.npy") == 0
-    assert capsys.readouterr().err == "qdp: warning: gaps.csv: skipped 1 bad rows.\n"
+    assert capsys.readouterr().err == "qdp: warning: gaps.csv: skipped 1 bad row.\n"
     assert np.load("out.npy").tolist() == np.eye(4)[[1, 3]].tolist()
     assert np.load("out.labels.npy").tolist() == [7, 9]
 

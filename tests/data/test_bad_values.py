@@ -72,7 +72,7 @@ def test_the_first_bad_row_is_the_one_named():
         list(StateLoader(np.array([[1, 2], [0, 0], [np.nan, 1]]), "amplitude"))
 
 
-@pytest.mark.filterwarnings("ignore:.*bad (values|rows)")
+@pytest.mark.filterwarnings("ignore:.*bad (value|row)")
 def test_ragged_lists(tmp_path):
     path = tmp_path / "x.parquet"
     big = 2**60 + 1

@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import subprocess
+import sys
 import threading
 import tracemalloc
 from pathlib import Path
@@ -32,7 +34,7 @@ def parquet(tmp_path, small_pieces):
     return tmp_path / "x.parquet"
 
 
-@pytest.mark.filterwarnings("ignore:.*bad rows")
+@pytest.mark.filterwarnings("ignore:.*bad row")
 @settings(max_examples=12, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     rows=st.integers(1, 40),
@@ -131,6 +133,12 @@ def test_leaving_early_frees_threads_and_files(store, small_pieces, tmp_path, mo
     assert str(tmp_path) not in left
 
 
+def test_a_program_can_end_in_the_middle_of_a_loop():
+    code = "import sys, qdp_plugins as qdp; sys.loop = iter(qdp.StateLoader([[1]] * 9999, None, 1)); next(sys.loop)"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
 def test_loops_over_one_loader_do_not_disturb_each_other(parquet):
     loader = StateLoader(parquet, None, 8, label="kind")
     assert [order(side) for side in zip(*zip(loader, loader))] == [Y.tolist()] * 2
@@ -177,6 +185,11 @@ def test_nothing_is_left_on_the_host_or_read_back(parquet):
         assert {part.device.type for batch in batches for part in batch} == {"meta"}
     with torch.device("meta"):
         assert order(StateLoader(parquet, "angle", label="kind", device="cpu")) == Y.tolist()
+
+
+def test_an_option_given_as_an_iterator_serves_every_batch():
+    states = torch.cat(list(StateLoader(X[:4], "iqp-embedding", 2, pattern=zip([0], [1]))))
+    torch.testing.assert_close(states, encode(X[:4], "iqp-embedding"))
 
 
 def test_plain_features_take_a_dtype():

@@ -33,7 +33,7 @@ def test_every_source_gives_the_states_of_encode(store, small_pieces, encoding, 
     x = x.astype(np.float64) if store.is_text and dtype is np.float32 else x
     states, labels = read(store(x, Y), encoding, label="kind")
     assert states.dtype == encode(x, encoding).dtype
-    torch.testing.assert_close(states, encode(x, encoding).cpu(), rtol=0, atol=4 * torch.finfo(states.dtype).eps)
+    assert torch.equal(states, encode(x, encoding).cpu())
     assert labels == Y.tolist()
 
 

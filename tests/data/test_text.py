@@ -29,6 +29,7 @@ BODIES = {
     "tabs and decimal commas": ("a\tb\n", "0,5\t-1,25\n3\t1234,5\n"),
     "bars": ("a|b\n", "0.5|-1.25\n3|1234.5\n"),
     "spaces": ("a b\n", "0.5 -1.25\n3 1234.5\n"),
+    "aligned": ("  a       b\n", "0.5   -1.25\n  3  1234.5\n"),
     "quotes": ('"a, in m","b"\n', '"0.5","-1.25"\n"3","1234.5"\n'),
     "quotes after spaces": ('"a", "b"\n', '"0.5", "-1.25"\n"3", "1234.5"\n'),
     "padding": (" a , b \n", " 0.5 , -1.25\n+3 , 1.2345E3 \n"),
@@ -73,6 +74,7 @@ AMBIGUOUS = [
     ("a;b\n1.234;5\n", r"'1.234' could be.*decimal='\.'", {"decimal": "."}, [[1.234, 5]]),
     ("Report\n\na,b\n5,2\n3,4\n", "skip_lines=2", {"skip_lines": 2}, [[5, 2], [3, 4]]),
     ("Report,\na,b\n5,2\n3,4\n", "skip_lines=1", {"skip_lines": 1}, [[5, 2], [3, 4]]),
+    ("Report,,\nDay,7,\n,,\na,b,c\n5,2,1\n", "skip_lines=3", {"skip_lines": 3}, [[5, 2, 1]]),
     ("a\n0,5\n1,5\n2,5\n", "delimiter=';'", {"delimiter": ";"}, [[0.5], [1.5], [2.5]]),
     ("é,b\n1,2\n".encode("cp1252"), "text_encoding='cp1252'", {"text_encoding": "cp1252"}, [[1, 2]]),
     ("a,b\n1,2\n".encode("utf-16"), "text_encoding='utf-16'", {"text_encoding": "utf-16"}, [[1, 2]]),
@@ -113,6 +115,7 @@ def test_types_that_change_after_the_first_block(text_file, small_pieces, last, 
         ('a\n5\n""\n3\n', r"row 1 \(line 3\), column 'a': the value is missing"),
         ("a,b\n5,2\n\n3\n", r"row 1 \(line 4\), column 'b': the row has 1 values, where 2"),
         ("a,b,\n" + "5,2,\n" * 40 + "5,2,9\n", r"row 40 \(line 42\): the row has 3 values, where 2"),
+        ("a,b\n5,2\n3,4,5\n", r"row 1 \(line 3\): the row has 3 values, where 2"),
         ('a,b\n5,"2\n3,4\n', "line 2: a quote is out of place"),
         ("a,b\n5,1e999\n", "column 'b': inf is not finite"),
     ],
@@ -128,8 +131,19 @@ def test_lines_are_counted_through_quoted_line_breaks(text_file, small_pieces):
         read(path, label="name")
 
 
+def test_accents_match_however_they_are_typed(text_file):
+    path = text_file("a,e\u0301tat\n5,e\u0301\n3,\xe9\n")
+    assert read(path, label="\xc9tat") == ([[5], [3]], ["\xe9"] * 2)
+
+
+def test_a_file_of_only_a_header_among_others(text_file):
+    assert read([text_file("a,kind\n", "1.csv"), text_file("a,kind\n5,cat\n")], label="kind") == ([[5]], ["cat"])
+
+
 def test_what_numpy_and_get_dummies_write(tmp_path):
     np.savetxt(tmp_path / "x.txt", ROWS)
     assert read(tmp_path / "x.txt") == ROWS
+    np.savetxt(tmp_path / "x.csv", ROWS, delimiter=",", header="a,b")
+    assert read(tmp_path / "x.csv", columns=["a", "b"]) == ROWS
     pd.get_dummies(pd.Series(["p", "q"])).to_csv(tmp_path / "x.csv", index=False)
     assert read(tmp_path / "x.csv") == [[1, 0], [0, 1]]

@@ -198,7 +198,7 @@ def _open(
             sizes = ", ".join(f"{members[k][0] or k} has shape {list(shapes[k])}" for k in used[:12])
             raise DataError(f"{name}: the arrays must have one entry per row, but {sizes}.")
         if k in features and columns[k].dtype == TEXT:
-            raise DataError(f"{name}: features must be stored as numbers, but {members[k][0] or k} is text.")
+            raise DataError(f"{name}: features must be stored as numbers, but column {columns[k].name or k!r} is not.")
     assert rows is not None
     layout = layout._replace(features=list(features), label=label)
     step = piece_rows([stored[k] for k in used if layout.inside or k in features], request.batch_size)

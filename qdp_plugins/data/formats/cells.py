@@ -1,5 +1,7 @@
 """Arrow arrays as NumPy cells, and text as numbers."""
 
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,8 +28,10 @@ def as_text(values: pa.Array) -> Cells:
 def parse(texts: pa.Array, dtype: np.dtype, decimal: str = ".") -> Cells:
     """[rows] values. A text that is empty, or no number where one is wanted, is marked as missing."""
     if dtype == TEXT:
-        words = pc.utf8_trim_whitespace(texts)
-        return as_text(pc.if_else(pc.equal(words, ""), None, words))
+        # An accent can be typed in two ways, which must not make two classes.
+        coded = texts.dictionary_encode()
+        words = [unicodedata.normalize("NFC", word.strip()) or None for word in coded.dictionary.to_pylist()]
+        return as_text(pa.array(words, pa.string()).take(coded.indices))
     kind = pa.from_numpy_dtype(dtype)
     pointed = _with_points(texts, decimal)
     try:

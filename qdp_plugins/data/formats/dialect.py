@@ -4,7 +4,6 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from statistics import multimode
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,7 +22,8 @@ def find_delimiter(lines: Sequence[str], decimal: str | None) -> str:
     sniffer.preferred = ["\t", ";", ",", "|", " "]  # commas and spaces also occur inside values
     lines = [line.strip(" \r\n") for line in lines]
     usual = "\t;|" if decimal == "," and '"' not in lines[-1] else "\t;,|"
-    for sample, candidates in ((lines, usual), (lines[:1], usual), (lines, " ")):
+    spaced = [" ".join(line.split()) for line in lines]
+    for sample, candidates in ((lines, usual), (lines[:1], usual), (spaced, " ")):
         with suppress(csv.Error):
             return sniffer.sniff("\n".join(sample), candidates).delimiter
     return ";" if decimal == "," else ","
@@ -37,14 +37,13 @@ def is_fraction(cell: str) -> bool:
     return bool(re.match(_FRACTION.format(".,"), cell))
 
 
-def starts_with_title(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the first row is shorter than the table, or is padded out above another row of names."""
-    if len(rows) < 3:
-        return False
+def table_start(rows: Sequence[Sequence[str]]) -> int:
+    """The row where the table seems to start. It is not the first if that is shorter than a header or all below it."""
     lengths = [max((k + 1 for k, cell in enumerate(row) if cell), default=0) for row in rows]
-    usual = max(multimode(lengths[1:]))
-    has_two_headers = not any(map(looks_numeric, [*rows[0], *rows[1]])) and lengths[0] < lengths[1]
-    return len(rows[0]) < usual or (has_two_headers and lengths[1] >= usual)
+    has_numbers = [any(map(looks_numeric, row)) for row in rows]
+    longest = lengths.index(max(lengths))
+    is_header = not has_numbers[longest] and any(has_numbers[longest:]) and min(lengths[longest:][:2]) > lengths[0]
+    return longest if is_header or (len(rows) > 2 and min(lengths[1:]) > len(rows[0])) else 0
 
 
 def has_header(name: str, rows: Sequence[Sequence[str]], request: Request) -> bool:

@@ -41,11 +41,12 @@ def open_text(path: Path, request: Request, like: Sequence[Column]) -> Table:
     is_whole = request.keep_integers and file.narrowest(list(features), decimal, FLOAT) == INTEGER
     dtype = INTEGER if is_whole else FLOAT
     label_dtype = TEXT if label is None else file.narrowest([label], decimal, TEXT)
+    part = Part(0, None, partial(file.pieces, list(features), dtype, label, label_dtype, decimal))
     return Table(
         str(path),
         {k: column._replace(dtype=dtype) for k, column in features.items()},
         None if label is None else columns[label]._replace(dtype=label_dtype),
-        [Part(0, None, partial(file.pieces, list(features), dtype, label, label_dtype, decimal))],
+        [part] if columns[0].sample else [],
     )
 
 
@@ -60,14 +61,15 @@ def _inspect(path: Path, request: Request) -> tuple["_File", list[Column]]:
         records = list(islice(file.records(text, file.skip_lines), SAMPLE_ROWS + 1))
     first_line, last_line, _ = records[0]
     rows = [[cell.strip() for cell in cells] for _, _, cells in records]
-    if dialect.starts_with_title(rows):
+    if start := dialect.table_start(rows):
         raise DataError(
             f"{path}: line {first_line} has fewer values than the rows below it. If the table starts further down, "
-            f"skip the lines above it, as in skip_lines={records[1][0] - 1}. If {file.delimiter!r} does not separate "
-            "the values, say what does, as in delimiter=';'."
+            f"skip the lines above it, as in skip_lines={records[start][0] - 1}. "
+            f"If {file.delimiter!r} does not separate the values, say what does, as in delimiter=';'."
         )
     names: Sequence[str | None] = [None] * len(rows[0])
     if dialect.has_header(str(path), rows, request):
+        rows[0][0] = rows[0][0].removeprefix("# ")  # as np.savetxt writes it
         names, file = rows.pop(0), file._replace(skip_lines=last_line)
     columns = [Column(name, TEXT, 1, [row[k] for row in rows if k < len(row)]) for k, name in enumerate(names)]
     while len(columns) > 1 and rows and not columns[-1].name and not any(columns[-1].sample):
