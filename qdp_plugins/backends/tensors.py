@@ -19,8 +19,8 @@ def empty(rows: int, size: int, dtype: torch.dtype, device: torch.device) -> Ten
 
 
 def table(entries: Any, dtype: Any, device: torch.device) -> Tensor:
-    """A constant that outlives the call, so it must not belong to that call's inference mode."""
-    with torch.inference_mode(False):
+    """A constant that outlives the call, so it stays out of that call's inference mode or torch.func transform."""
+    with torch.inference_mode(False), torch._C._DisableFuncTorch():
         return torch.from_numpy(np.array(entries, dtype)).to(device)
 
 

@@ -80,8 +80,10 @@ def product_factors(circuit: Circuit, target: Target) -> Tensor:
     (block,) = circuit.plan.steps
     assert isinstance(block, Block) and block.is_product
     stage = block.stages[0]
-    gates = Gates([stage.chains.get(qubit, ()) for qubit in range(block.num_qubits)], target.device)
-    factors = gates.prepare(Values(circuit.rows, *_values(circuit, target))).column.permute(1, 2, 0)
+    derived, key = circuit.plan.derived, ("factors", target.device)
+    if key not in derived:
+        derived[key] = Gates([stage.chains.get(qubit, ()) for qubit in range(block.num_qubits)], target.device)
+    factors = derived[key].prepare(Values(circuit.rows, *_values(circuit, target))).column.permute(1, 2, 0)
     if stage.hadamards:
         factors = factors.clone()
         factors[:, qubits_of(stage.hadamards)] = 0.5**0.5
@@ -96,6 +98,8 @@ def _execute(circuit: Circuit, target: Target, remember: bool = True) -> Outcome
     if plan.loads:
         state = initial_state(plan.loads, circuit.operands, plan.num_qubits, target)
         state = (state if len(state) == rows else state.expand(rows, -1)).resolve_conj().contiguous()
+        if not plan.steps and plan.loads[0].kind == "as-is":
+            state = state.clone()  # a result is never the caller's own tensor
     if plan.steps:
         inputs = (*_values(circuit, target), state, *_matrices(circuit, target))
         state, parities = run(Walk(plan, rows, target), inputs, remember)

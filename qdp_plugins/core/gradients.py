@@ -1,6 +1,7 @@
 """A whole circuit as one autograd Function, whose backward pass is a second one."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from qdp_plugins.core.gates import relabel
 from qdp_plugins.core.planner import Plan, make_plan
-from qdp_plugins.core.transforms import in_transform, is_traced, mapped_first
+from qdp_plugins.core.transforms import alive, in_transform, is_traced, is_vectorised, mapped_first
 from qdp_plugins.core.walk import Inputs, Walk
 from qdp_plugins.layers import Slot
 
@@ -36,12 +37,14 @@ class _Run(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor | None, weights: Tensor | None) -> Results:
-        state, *inputs = ctx.saved_tensors
+        state, *inputs = map(alive, ctx.saved_tensors)
+        wanted, tensors = _Wanted(ctx.needs_input_grad[1:]), (cotangent, weights, *inputs)
         if cotangent is None and weights is None:
             return (None,) * (1 + len(inputs))
-        adjoint = _Adjoint.apply if is_traced(cotangent, weights, *inputs) else _Adjoint.forward
-        state = None if state is None else state.detach()
-        return None, *adjoint(ctx.walk, _Wanted(ctx.needs_input_grad[1:]), state, cotangent, weights, *inputs)
+        if is_vectorised(cotangent) or is_vectorised(weights):
+            return None, *_plain_gradients(ctx.walk, wanted, tensors)
+        adjoint = _Adjoint.apply if is_traced(*tensors) else _Adjoint.forward
+        return None, *adjoint(ctx.walk, wanted, None if state is None else state.detach(), *tensors)
 
     @staticmethod
     def vmap(info: Any, dims: tuple[Any, ...], walk: Walk, *inputs: Any) -> tuple[Results, tuple[int | None, ...]]:
@@ -81,22 +84,14 @@ class _Adjoint(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *outer: Tensor | None) -> Results:
-        saved = ctx.saved_tensors  # the two cotangents, then the inputs
+        saved = [alive(tensor) for tensor in ctx.saved_tensors]
         given = [k for k, tensor in enumerate(saved) if tensor is not None]
-        seeded = [k for k in given if k < 2]
-        wanted = [k for k, want in enumerate(ctx.wanted) if want]
 
-        def gradients(*tensors: Tensor) -> Any:
-            everything = _replaced(saved, given, tensors)
-            inputs = everything[2:]
+        def gradients(*tensors: Tensor) -> list[Tensor]:
+            grads = _plain_gradients(ctx.walk, ctx.wanted, _replaced(saved, given, tensors))
+            return [grad for grad in grads if grad is not None]
 
-            def results(*some: Tensor) -> list[Tensor]:
-                output = ctx.walk.plain_forward(_replaced(inputs, wanted, some))
-                return [output[k] for k in seeded]
-
-            return torch.func.vjp(results, *(inputs[k] for k in wanted))[1]([everything[k] for k in seeded])
-
-        second = torch.func.vjp(gradients, *(saved[k] for k in given))[1](tuple(outer[k] for k in wanted))
+        second = torch.func.vjp(gradients, *(saved[k] for k in given))[1](list(compress(outer, ctx.wanted)))
         return None, None, None, *_replaced([None] * len(saved), given, second)
 
     @staticmethod
@@ -117,6 +112,19 @@ class _Adjoint(torch.autograd.Function):
         ]
         shapes = [None if t is None else mapped_first(t, dim, fold.size).shape for t, dim in zip(inputs, dims[5:])]
         return _with_dims([g if g is None else g.sum_to_size(s).to(t.dtype) for g, s, t in zip(grads, shapes, inputs)])
+
+
+def _plain_gradients(walk: Walk, wanted: _Wanted, tensors: Sequence[Any]) -> list[Any]:
+    """What `_Adjoint` computes, by autograd. `tensors` is the two cotangents, then the inputs."""
+    seeds, inputs = tensors[:2], tensors[2:]
+    places = list(compress(range(len(inputs)), wanted))
+
+    def results(*some: Tensor) -> list[Any]:
+        outputs = walk.plain_forward(_replaced(inputs, places, some))
+        return [output for output, seed in zip(outputs, seeds) if seed is not None]
+
+    grads = torch.func.vjp(results, *compress(inputs, wanted))[1]([seed for seed in seeds if seed is not None])
+    return _replaced([None] * len(inputs), places, grads)
 
 
 class _Fold:

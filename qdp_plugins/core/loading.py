@@ -28,7 +28,8 @@ def initial_state(loads: Sequence[Load], operands: Sequence[Tensor], num_qubits:
 def _loaded(load: Load, data: Tensor, target: Target) -> Tensor:
     size = 1 << len(load.qubits)
     if load.kind == "as-is":
-        return torch.nn.functional.pad(data.to(target.dtype), (0, size - data.shape[1]))
+        data = data.to(target.dtype)
+        return data if data.shape[1] == size else torch.nn.functional.pad(data, (0, size - data.shape[1]))
     if load.kind == "index":
         data = data.detach() if data.dtype is torch.int64 else as_floats(data.detach())
     else:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.backends import Paulis
-from qdp_plugins.core.transforms import folded
+from qdp_plugins.core.transforms import alive, folded
 
 
 class _Bilinear(torch.autograd.Function):
@@ -30,7 +30,7 @@ class Overlaps(_Bilinear):
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        bra, ket = ctx.saved_tensors
+        bra, ket = map(alive, ctx.saved_tensors)
         for_bra = Weighted.apply(ctx.paulis, weights, ket)
         return None, for_bra, for_bra if bra is ket else Weighted.apply(ctx.paulis, weights, bra)
 
@@ -44,5 +44,5 @@ class Weighted(_Bilinear):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        weights, ket = ctx.saved_tensors
+        weights, ket = map(alive, ctx.saved_tensors)
         return None, Overlaps.apply(ctx.paulis, cotangent, ket), Weighted.apply(ctx.paulis, weights, cotangent)

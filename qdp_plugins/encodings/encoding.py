@@ -19,7 +19,8 @@ from qdp_plugins.encodings.data_maps import Derived, derive, with_derived
 from qdp_plugins.encodings.features import Features
 from qdp_plugins.layers import Angle, Layer, Local, Phase
 
-PRODUCT_STATES = {"angle", "phase", "iqp-z", "angle-embedding", "z-feature-map"}  # useful beyond any state's width
+# These are or can be product states, which Gram matrices use at any width.
+PRODUCT_STATES = {"angle", "phase", "iqp-z", "angle-embedding", "z-feature-map", "pauli-feature-map"}
 
 
 @dataclass(frozen=True, eq=False)

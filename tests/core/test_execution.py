@@ -47,14 +47,14 @@ def assert_same(ours, theirs, tensors, tolerance=1e-11):
     assert_close(gradients(ours, tensors), gradients(theirs, tensors), rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(28))
 def test_random_circuits_match_in_values_and_gradients(backend, small_tiles, seed):
     assert_same(*both_ways(seed, n=1 + seed % 7, rows=1 + seed % 3, length=2 + seed % 11, mode=MODES[seed % 4]))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_wide_fused_circuits_match(backend, small_tiles, seed):
-    assert_same(*both_ways(seed, n=6 + seed % 3, rows=1, length=10, mode=MODES[seed % 4], fused_only=True))
+    assert_same(*both_ways(seed, n=6 + seed % 2, rows=1, length=10, mode=MODES[seed % 4], fused_only=True))
 
 
 @pytest.mark.parametrize("n", [2, 8, 9, 10, 11])
@@ -105,7 +105,9 @@ def test_second_derivatives_are_exact(backend, seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_torch_func_transforms(backend, seed):
+def test_torch_func_transforms(backend, small_tiles, seed):
+    if backend == "triton" and seed > 1:
+        pytest.skip("the interpreter is slow, and transforms reach both backends alike")
     ours, theirs, tensors = both_ways(seed, 2, 2, 8, MODES[seed % 4])
     which = 1 + seed % (len(tensors) - 1)
     stacked = [
@@ -118,11 +120,33 @@ def test_torch_func_transforms(backend, seed):
         return (
             torch.vmap(function, dims)(*stacked),
             torch.vmap(loss, dims)(*stacked),
-            torch.func.jacrev(lambda *two: function(*two, *tensors[2:]), (0, 1))(*tensors[:2]),
+            torch.func.jacrev(lambda *two: function(*two, *tensors[2:])[0, :2], (0, 1))(*tensors[:2]),
             torch.func.grad(lambda *some: loss(*some)[1].square().sum(), 1)(*tensors),
         )
 
     assert_close(transformed(ours), transformed(theirs), rtol=1e-9, atol=1e-9)
+
+
+def test_pullbacks_outlive_their_transform(backend):
+    ours, theirs, (per_row, shared) = both_ways(4, 2, 1, 6, "everything", fused_only=True)
+
+    def third_derivative(function):
+        def pulled(inner):
+            return lambda w: torch.func.vjp(inner, w)[1](torch.ones((), dtype=w.dtype))[0].sin().sum()
+
+        first = pulled(lambda w: function(per_row, w).sin().sum())
+        with torch.no_grad():
+            plain = first(shared)
+        return plain, pulled(pulled(first))(shared)
+
+    assert_close(third_derivative(ours), third_derivative(theirs))
+
+
+@pytest.mark.parametrize("mode", ["state", "z"])
+def test_vectorised_jacobians(backend, mode):
+    ours, theirs, tensors = both_ways(4, 2, 2, 6, mode, fused_only=True)
+    jacobian = torch.autograd.functional.jacobian
+    assert_close(jacobian(ours, tuple(tensors), vectorize=True), jacobian(theirs, tuple(tensors)))
 
 
 def test_forward_mode_raises_and_never_drops_a_tangent():

@@ -25,5 +25,10 @@ def warps(threads: int) -> int:
     return max(1, threads // (64 if torch.version.hip else 32))
 
 
+def two_programs_resident() -> dict[str, int]:
+    """Left alone, ptxas takes 160 to 190 registers for a sweep, and one program of 256 threads fills an SM."""
+    return {} if torch.version.hip else {"maxnreg": 128}
+
+
 def blocks(count: int, size: int) -> int:
     return -(-count // size)

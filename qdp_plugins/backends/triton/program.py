@@ -14,7 +14,7 @@ from qdp_plugins.backends.triton.kernels import sweep as kernels
 from qdp_plugins.backends.triton.kernels.angles import PER_ROW, SHARED
 from qdp_plugins.backends.triton.kernels.gates import build_gates, pull_gates
 from qdp_plugins.backends.triton.kernels.product import product
-from qdp_plugins.backends.triton.launch import blocks, launch, warps
+from qdp_plugins.backends.triton.launch import blocks, launch, two_programs_resident, warps
 from qdp_plugins.backends.triton.schedule import Gates, Hadamards, Terms, Work, choose_tiling, schedule
 from qdp_plugins.backends.triton.tables import SweepTable, bits_of, chain_words
 from qdp_plugins.layers import Angle, Term, qubits_of
@@ -39,7 +39,7 @@ class Program:
             "SIZES": tiling.sizes,
             "WIDE": n > tiling.tile,
             "num_warps": warps(tiling.threads),
-            "num_stages": 1,
+            **two_programs_resident(),
         }
         # Unused pointers get one of these, so that each kernel keeps one signature.
         self.no_reals = table([0], np.float32 if dtype is torch.complex64 else np.float64, device)

@@ -9,7 +9,7 @@ import numpy as np
 from qdp_plugins.backends.triton.kernels import sweep as kernel
 from qdp_plugins.backends.triton.kernels.angles import PER_ROW, SHARED
 from qdp_plugins.backends.triton.schedule import Gates, Hadamards, Sweep, Terms, Tiling, Work
-from qdp_plugins.layers import Affine, Angle, Slot, qubits_of
+from qdp_plugins.layers import Affine, Angle, Slot, Term, qubits_of
 from qdp_plugins.layers.bits import pick_bits
 from qdp_plugins.layers.fused import NO_SPIN, Chain
 
@@ -76,14 +76,14 @@ class SweepTable:
                 return kernel.HADAMARDS.value, mask, bits_of(0.5 ** (len(numbers) / 2))
             case Terms(terms, measured):
                 kinds = sum({_kind(slot) for term in terms for slot in term.angle.slots})
-                return (kernel.PARITIES if measured else kernel.PHASE).value, self._terms(step, inner, outer), kinds
+                return (kernel.PARITIES if measured else kernel.PHASE).value, self._terms(terms, inner, outer), kinds
         source = self._padded(step)
         images = [source.offset, *(source.columns[qubit] for qubit in inner + outer)]
         return kernel.GATHER.value, self._store([pick_bits(image, inner) for image in images]), 0
 
-    def _terms(self, step: Terms, inner: list[int], outer: list[int]) -> int:
-        split = {mask: (pick_bits(mask, inner), pick_bits(mask, outer)) for mask in {term.mask for term in step.terms}}
-        terms = sorted(step.terms, key=lambda term: split[term.mask])
+    def _terms(self, unsorted: Sequence[Term], inner: list[int], outer: list[int]) -> int:
+        split = {mask: (pick_bits(mask, inner), pick_bits(mask, outer)) for mask in {term.mask for term in unsorted}}
+        terms = sorted(unsorted, key=lambda term: split[term.mask])
         masks, chunk = tuple(split[term.mask][0] for term in terms), self.tiling.sizes[2]
         firsts: dict[tuple[int, int], int] = {}
         packed = [mask | firsts.setdefault((k // chunk, mask), k % chunk) << 16 for k, mask in enumerate(masks)]
@@ -93,5 +93,6 @@ class SweepTable:
                 lookup, some = np.full(1 << self.tiling.tile, -1, np.int16), masks[start : start + chunk]
                 np.maximum.at(lookup, list(some), np.arange(len(some), dtype=np.int16))
                 self.lookups.append(lookup)
-        angles = _angle_words([term.angle for term in terms], 1.0 if step.measured else -HALF_TURNS)
-        return self._store([len(terms), self._looked_up[masks], *angles, *(split[t.mask][1] for t in terms), *packed])
+        packed = [word | split[term.mask][1] << 32 for word, term in zip(packed, terms)]
+        angles = _angle_words([term.angle for term in terms], -HALF_TURNS)
+        return self._store([len(terms), self._looked_up[masks], *angles, *packed])

@@ -32,7 +32,7 @@ def one_hot(
 def _read(data: tl.tuple, row: tl.tensor, first: tl.tensor, W: tl.constexpr, COMPLEX: tl.constexpr):
     """In float64, whose range holds the square of any float32."""
     base, rows, width, row_stride, stride = data
-    column = tl.multiple_of(first, 1 << W) + tl.arange(0, 1 << W)[None, :]
+    column = first + tl.arange(0, 1 << W)[None, :]
     at, live = base + row * row_stride + column * stride, (row < rows) & (column < width)
     re = tl.load(at, live, other=0.0).to(tl.float64)
     im = tl.load(at + 1, live, other=0.0).to(tl.float64) if COMPLEX else tl.zeros_like(re)

@@ -30,7 +30,7 @@ def store_rows(
     """Writes [R, W] amplitudes to the [R, 1] rows of [rows, 2^n] states, from column `first` on."""
     R: tl.constexpr = re.shape[0]
     W: tl.constexpr = re.shape[1]
-    start = tl.multiple_of(2 * ((row << n) + first), (4, 4))
+    start = 4 * (((row << n) + first) >> 1)  # written so that Triton sees the alignment
     pairs = tl.reshape(tl.join(re, im), [R, 2 * W]).to(out.dtype.element_ty)
     tl.store(out + start + tl.arange(0, 2 * W)[None, :], pairs, row < rows)
 
@@ -39,7 +39,7 @@ def store_rows(
 def is_odd(bits: tl.tensor, WIDTH: tl.constexpr):
     """Whether an odd number of bits are set, for values below 2^WIDTH."""
     for k in tl.static_range(5, -1, -1):
-        if WIDTH > (1 << k):
+        if (1 << k) < WIDTH:
             bits ^= bits >> (1 << k)
     return (bits & 1) == 1
 

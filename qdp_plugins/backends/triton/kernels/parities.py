@@ -1,10 +1,10 @@
 """Sums of parity terms over a tile. They are the Walsh transform of the terms' coefficients, so their cost hardly
 depends on how many terms there are, or on how many qubits each has.
 
-A list of terms is its length, where its lookup starts, a list of angles (see angles.py), and two more arrays: each
-term's mask outside the tile, and its mask within it plus 2^16 times the place of the first term to share that mask.
-Terms come sorted by the latter mask, and go K at a time. For each such chunk, the lookup holds 2^T int16: the place
-of the last term with that mask, or -1.
+A list of terms is its length, where its lookup starts, a list of angles (see angles.py), and one more array. That
+packs each term's mask within the tile (bits 0 to 15), the place of the first term to share it (16 to 31), and its
+mask outside the tile. Terms come sorted by the inner mask, and go K at a time. For each such chunk, the lookup holds
+2^T int16: the place of the last term with that mask, or -1. A measured term's angle is just its column's slot.
 """
 
 import triton
@@ -12,7 +12,13 @@ import triton.language as tl
 
 from qdp_plugins.backends.triton.kernels.angles import deposit, evaluate
 from qdp_plugins.backends.triton.kernels.numbers import cis, is_odd, whole_turns
-from qdp_plugins.backends.triton.kernels.tile import walsh
+from qdp_plugins.backends.triton.kernels.tile import fenced, walsh
+
+
+@triton.jit
+def _transform(x: tl.tensor, SIZES: tl.constexpr):
+    """result[i] = the sum of x[m] (-1)^parity(i & m)."""
+    return walsh(x, None, SIZES[0], SIZES[1])
 
 
 @triton.jit
@@ -20,8 +26,8 @@ def _chunk(terms: tl.tensor, count: tl.tensor, start: tl.tensor, tile: tl.tensor
     """Pointers to K terms' angles, which of them exist, which change sign in this tile, and their inner masks."""
     term = start + tl.arange(0, K)
     angles, live = terms + 2 + term, term < count
-    negative = is_odd(tl.load(angles + 3 * count, live, other=0).to(tl.int32) & tile, 31)
-    return angles, live, negative, tl.load(angles + 4 * count, live, other=0).to(tl.int32)
+    masks = tl.load(angles + 3 * count, live, other=0)
+    return angles, live, is_odd((masks >> 32).to(tl.int32) & tile, 31), masks.to(tl.int32)
 
 
 @triton.jit
@@ -29,7 +35,7 @@ def _scatter(coefficients: tl.tensor, inner: tl.tensor, lookup: tl.tensor, TYPE:
     """[2^T]: the coefficients added up by mask, as differences of one running sum."""
     running = tl.cumsum(coefficients, 0)
     sums = running - tl.gather(running - coefficients, inner >> 16, 0)
-    if TYPE == tl.int32:
+    if tl.int32 == TYPE:
         sums = (sums + (1 << 31)) >> 32
     last = tl.load(lookup + tl.arange(0, 1 << T)).to(tl.int32)
     return tl.where(last >= 0, tl.gather(sums.to(TYPE), tl.maximum(last, 0), 0), 0)
@@ -40,7 +46,7 @@ def phase_factor(terms: tl.tensor, context: tl.tuple, values: tl.tuple, REAL: tl
     """exp(2 pi i sum of +-angle), or NaN throughout if an angle is not finite."""
     T: tl.constexpr = SIZES[0]
     K: tl.constexpr = SIZES[2]
-    TURNS: tl.constexpr = tl.int32 if REAL == tl.float32 else tl.int64
+    TURNS: tl.constexpr = tl.int32 if tl.float32 == REAL else tl.int64
     lookups, tile = context
     count, lookup = tl.load(terms).to(tl.int32), lookups + tl.load(terms + 1)
     turns, poison = tl.zeros([1 << T], TURNS), tl.zeros([K], REAL)
@@ -49,13 +55,13 @@ def phase_factor(terms: tl.tensor, context: tl.tuple, values: tl.tuple, REAL: tl
         whole, bad = whole_turns(evaluate(angles, count, live, values))
         turns += _scatter(tl.where(negative, -whole, whole), inner, lookup + ((start // K) << T), TURNS, T)
         poison += bad.to(REAL)
-    c, s = cis(walsh(turns, T, SIZES[1]))
+    c, s = cis(_transform(fenced(turns), SIZES))
     return c + tl.sum(poison), s
 
 
 @triton.jit
-def spread(terms: tl.tensor, context: tl.tuple, values: tl.tuple, REAL: tl.constexpr, SIZES: tl.constexpr):
-    """[2^T]: the sum of +-angle."""
+def spread(terms: tl.tensor, context: tl.tuple, weights: tl.tensor, REAL: tl.constexpr, SIZES: tl.constexpr):
+    """[2^T]: the sum of +-weight over measured terms. It is the transpose of `measure`."""
     T: tl.constexpr = SIZES[0]
     K: tl.constexpr = SIZES[2]
     lookups, tile = context
@@ -63,9 +69,9 @@ def spread(terms: tl.tensor, context: tl.tuple, values: tl.tuple, REAL: tl.const
     total = tl.zeros([1 << T], REAL)
     for start in range(0, count, K):
         angles, live, negative, inner = _chunk(terms, count, start, tile, K)
-        size = evaluate(angles, count, live, values)
+        size = tl.load(weights + (tl.load(angles, live, other=0) >> 2), live, other=0.0).to(tl.float64)
         total += _scatter(tl.where(negative, -size, size), inner, lookup + ((start // K) << T), REAL, T)
-    return walsh(total, T, SIZES[1])
+    return _transform(fenced(total), SIZES)
 
 
 @triton.jit
@@ -77,7 +83,7 @@ def _picked(spectrum: tl.tensor, negative: tl.tensor, inner: tl.tensor):
 @triton.jit
 def measure(terms: tl.tensor, tile: tl.tensor, weights: tl.tensor, out: tl.tensor, SIZES: tl.constexpr):
     """Adds each term's signed sum of the weights to the entry of `out` that its slot names."""
-    spectrum, count = walsh(weights, SIZES[0], SIZES[1]), tl.load(terms).to(tl.int32)
+    spectrum, count = _transform(weights, SIZES), tl.load(terms).to(tl.int32)
     for start in range(0, count, SIZES[2]):
         angles, live, negative, inner = _chunk(terms, count, start, tile, SIZES[2])
         sums = _picked(spectrum, negative, inner).to(out.dtype.element_ty)
@@ -89,7 +95,7 @@ def pull_terms(
     terms: tl.tensor, tile: tl.tensor, flow: tl.tensor, values: tl.tuple, sums: tl.tuple, SIZES: tl.constexpr
 ):
     """`flow` is the gradient of each amplitude's phase, in radians."""
-    spectrum, count = walsh(flow, SIZES[0], SIZES[1]), tl.load(terms).to(tl.int32)
+    spectrum, count = _transform(flow, SIZES), tl.load(terms).to(tl.int32)
     for start in range(0, count, SIZES[2]):
         angles, live, negative, inner = _chunk(terms, count, start, tile, SIZES[2])
         deposit(

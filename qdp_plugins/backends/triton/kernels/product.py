@@ -37,7 +37,7 @@ def product(
     LOW: tl.constexpr,
     HIGH: tl.constexpr,
 ):
-    """A program builds the low qubits' state for R rows, and writes 2^HIGH multiples of it. Q lanes cover the qubits."""
+    """A program builds the low qubits' state for R rows, and writes 2^HIGH multiples of it. Q is at least n."""
     program = tl.program_id(0).to(tl.int64)
     row = (program >> (n - LOW - HIGH)) * R + tl.arange(0, R)[:, None]
     first = (program << (LOW + HIGH)) - ((program >> (n - LOW - HIGH)) << n)

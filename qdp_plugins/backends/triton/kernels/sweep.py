@@ -8,18 +8,10 @@ SIZES is (T, G, K): a tile's qubits, those within a thread, and the parity terms
 import triton
 import triton.language as tl
 
+from qdp_plugins.backends.triton.kernels.indices import mapped, place, state_indices
 from qdp_plugins.backends.triton.kernels.numbers import load_pairs, store_pairs, times
 from qdp_plugins.backends.triton.kernels.parities import measure, phase_factor, pull_terms, spread
-from qdp_plugins.backends.triton.kernels.tile import (
-    entry_of,
-    gate,
-    hadamards,
-    mapped,
-    next_group,
-    product_at,
-    tile_origin,
-    torque,
-)
+from qdp_plugins.backends.triton.kernels.tile import cube, fenced, flat, gate, next_group, torque, walsh
 
 LOADED, PRODUCT, UNIFORM = (tl.constexpr(k) for k in range(3))  # how a sweep starts
 # The kinds of step, with their two arguments:
@@ -33,28 +25,35 @@ RUN_TIME = ["at", "n", "common", "own", "row_stride", "stride", "words", "store"
 
 
 @triton.jit
-def _place(n: tl.tensor, T: tl.constexpr, WIDE: tl.constexpr):
-    """This program's row, and its tile's number within the row."""
-    program = tl.program_id(0)
-    outer = n - T if WIDE else 0
-    return (program >> outer).to(tl.int64), program & ((1 << outer) - 1)
+def _entry(number: tl.tensor, common: tl.tensor, row_offset: tl.tensor):
+    """Where a gate's four numbers start, in the table of gates or of torques."""
+    return 4 * (number + tl.where(number < common, 0, row_offset))
 
 
 @triton.jit
-def _index(columns: tl.tensor, tile: tl.tensor, n: tl.tensor, T: tl.constexpr, WIDE: tl.constexpr):
-    """The tile's indices, and which exist: the narrowest states are padded with idle qubits."""
-    if WIDE:
-        index = mapped(columns, tile_origin(columns, tile, n, T), T)
-        live = tl.full([1 << T], 1, tl.int1)
-    else:
-        index = mapped(columns, tl.load(columns).to(tl.int32), T)
-        live = (index >> n) == 0
-    return index, live
+def _product(
+    index: tl.tensor, numbers: tl.tensor, n: tl.tensor, gates: tl.tensor, common: tl.tensor, offset: tl.tensor
+):
+    """Amplitudes of the product state that gate numbers[q] on each qubit q makes of |0...0>."""
+    im = tl.zeros(index.shape, gates.dtype.element_ty)
+    re = im + 1
+    for q in range(n):
+        u = gates + _entry(tl.load(numbers + q), common, offset)
+        one = (index & (tl.full([], 1, index.dtype) << q)) != 0
+        fr, fi = tl.where(one, tl.load(u + 2), tl.load(u)), tl.where(one, tl.load(u + 3), tl.load(u + 1))
+        re, im = times(re, im, fr, fi)
+    return re, im
 
 
 @triton.jit
 def _real(word: tl.tensor, REAL: tl.constexpr):
     return word.to(tl.float64, bitcast=True).to(REAL)
+
+
+@triton.jit
+def _hadamards(x: tl.tensor, mask: tl.tensor, scale: tl.tensor, T: tl.constexpr, G: tl.constexpr):
+    """One scale at the end rounds less than one per gate."""
+    return walsh(x, mask.to(tl.int32), T, G) * _real(scale, x.dtype)
 
 
 @triton.jit(do_not_specialize=RUN_TIME, do_not_specialize_on_alignment=["per_row", "shared"])
@@ -81,45 +80,52 @@ def forward_sweep(
     T: tl.constexpr = SIZES[0]
     G: tl.constexpr = SIZES[1]
     REAL: tl.constexpr = target.dtype.element_ty
-    row, tile = _place(n, T, WIDE)
+    row, tile = place(n, T, WIDE)
     values, sweep = (per_row + row * row_stride, stride, shared), table + at
 
     start, data = tl.load(sweep), table + tl.load(sweep + 1)
-    index, live = _index(table + tl.load(sweep + 2), tile, n, T, WIDE)
+    index, live = state_indices(table + tl.load(sweep + 2), tile, n, T, WIDE)
     if start == LOADED:
         re, im = load_pairs(source + 2 * (row << n), index, live)
+        re, im = fenced(re), fenced(im)
     elif start == PRODUCT:
-        re, im = product_at(index, data, n, gates, common, row * own)
+        re, im = _product(index, data, n, gates, common, row * own)
         re, im = tl.where(live, re, 0.0), tl.where(live, im, 0.0)
     else:
         re = tl.where((index & tl.load(data).to(index.dtype)) == 0, _real(tl.load(data + 1), REAL), 0.0)
         im = tl.zeros_like(re)
 
-    for step in range(tl.load(sweep + 4).to(tl.int32)):
+    step, steps = 0, tl.load(sweep + 4).to(tl.int32)
+    while step < steps:
         record = sweep + 5 + 3 * step
+        step += 1
         kind, first, second = tl.load(record), tl.load(record + 1), tl.load(record + 2)
         if kind == GATES:
-            for group in range((T + G - 1) // G):
+            re, im = cube(re, G), cube(im, G)
+            done = 0
+            while done < T:
                 for k in tl.static_range(G):
-                    number = tl.load(table + first + group * G + k)
+                    number = tl.load(table + first + done + k)
                     if number >= 0:
-                        u = gates + entry_of(number, common, row * own)
+                        u = gates + _entry(number, common, row * own)
                         re, im = gate(re, im, tl.load(u), tl.load(u + 1), tl.load(u + 2), tl.load(u + 3), k)
-                re, im = next_group(re, group, T, G), next_group(im, group, T, G)
+                re, im = next_group(re, done, T, G), next_group(im, done, T, G)
+                done += G
+            re, im = flat(re), flat(im)
         elif kind == HADAMARDS:
-            re, im = hadamards(re, im, first.to(tl.int32), _real(second, REAL), T, G)
+            re, im = _hadamards(re, first, second, T, G), _hadamards(im, first, second, T, G)
         elif kind == PHASE:
             c, s = phase_factor(table + first, (lookups, tile), values, REAL, SIZES)
             re, im = times(re, im, c, s)
         elif kind == GATHER:
-            origins = mapped(table + first, tile_origin(table + first, tile, n, T).to(tl.int32), T)
+            origins = mapped(table + first, tile, n, tl.int32, T)
             re, im = tl.gather(re, origins, 0), tl.gather(im, origins, 0)
         else:
             measure(table + first, tile, re * re + im * im, parities + row * words, SIZES)
 
     if store:
         tl.debug_barrier()  # in place, no thread may write before all have read
-        index, live = _index(table + tl.load(sweep + 3), tile, n, T, WIDE)
+        index, live = state_indices(table + tl.load(sweep + 3), tile, n, T, WIDE)
         store_pairs(target + 2 * (row << n), index, live, re, im)
 
 
@@ -156,34 +162,43 @@ def backward_sweep(
     T: tl.constexpr = SIZES[0]
     G: tl.constexpr = SIZES[1]
     REAL: tl.constexpr = state.dtype.element_ty
-    row, tile = _place(n, T, WIDE)
+    row, tile = place(n, T, WIDE)
     values, sweep = (per_row + row * row_stride, stride, shared), table + at
 
-    index, live = _index(table + tl.load(sweep + 2), tile, n, T, WIDE)
+    index, live = state_indices(table + tl.load(sweep + 2), tile, n, T, WIDE)
     re, im = load_pairs(state + 2 * (row << n), index, live)
     lre, lim = load_pairs(cotangent + 2 * (row << n), index, live.to(tl.int32) * seeded != 0)
+    re, im, lre, lim = fenced(re), fenced(im), fenced(lre), fenced(lim)
 
-    for step in range(tl.load(sweep + 4).to(tl.int32)):
+    step, steps = 0, tl.load(sweep + 4).to(tl.int32)
+    while step < steps:
         record = sweep + 5 + 3 * step
+        step += 1
         kind, first, second = tl.load(record), tl.load(record + 1), tl.load(record + 2)
         if kind == GATES:
-            for group in range((T + G - 1) // G):
+            re, im, lre, lim = cube(re, G), cube(im, G), cube(lre, G), cube(lim, G)
+            done = 0
+            while done < T:
                 for k in tl.static_range(G):
-                    number = tl.load(table + first + group * G + k)
+                    number = tl.load(table + first + done + k)
                     if number >= 0:
-                        entry = entry_of(number, common, row * own)
-                        sums = torque(re, im, lre, lim, k, G).to(tl.float64)
+                        entry = _entry(number, common, row * own)
+                        sums = torque(re, im, lre, lim, k).to(tl.float64)
                         tl.atomic_add(torques + entry + tl.arange(0, 4), sums, tl.arange(0, 4) < 3, sem="relaxed")
                         if second != 0:
                             u = gates + entry
                             pr, pi, qr, qi = tl.load(u), -tl.load(u + 1), -tl.load(u + 2), -tl.load(u + 3)
                             re, im = gate(re, im, pr, pi, qr, qi, k)
                             lre, lim = gate(lre, lim, pr, pi, qr, qi, k)
-                re, im = next_group(re, group, T, G), next_group(im, group, T, G)
-                lre, lim = next_group(lre, group, T, G), next_group(lim, group, T, G)
+                re, im = next_group(re, done, T, G), next_group(im, done, T, G)
+                lre, lim = next_group(lre, done, T, G), next_group(lim, done, T, G)
+                done += G
+            re, im, lre, lim = flat(re), flat(im), flat(lre), flat(lim)
         elif kind == HADAMARDS:
-            re, im = hadamards(re, im, first.to(tl.int32), _real(second, REAL), T, G)
-            lre, lim = hadamards(lre, lim, first.to(tl.int32), _real(second, REAL), T, G)
+            done = 0
+            while done < 4:  # one copy of the code compiles sooner than four
+                re, im, lre, lim = im, lre, lim, _hadamards(re, first, second, T, G)
+                done += 1
         elif kind == PHASE:
             if (second & wanted) != 0:
                 totals = (row_sums + row * columns, shared_sums, wanted)
@@ -192,15 +207,15 @@ def backward_sweep(
             re, im = times(re, im, c, -s)
             lre, lim = times(lre, lim, c, -s)
         elif kind == GATHER:
-            origins = mapped(table + first, tile_origin(table + first, tile, n, T).to(tl.int32), T)
+            origins = mapped(table + first, tile, n, tl.int32, T)
             re, im = tl.gather(re, origins, 0), tl.gather(im, origins, 0)
             lre, lim = tl.gather(lre, origins, 0), tl.gather(lim, origins, 0)
         elif words > 0:
-            slope = 2 * spread(table + first, (lookups, tile), (weights + row * words, 1, weights), REAL, SIZES)
+            slope = 2 * spread(table + first, (lookups, tile), weights + row * words, REAL, SIZES)
             lre, lim = lre + slope * re, lim + slope * im
 
     if store:
         tl.debug_barrier()
-        index, live = _index(table + tl.load(sweep + 3), tile, n, T, WIDE)
+        index, live = state_indices(table + tl.load(sweep + 3), tile, n, T, WIDE)
         store_pairs(state_out + 2 * (row << n), index, live, re, im)
         store_pairs(cotangent_out + 2 * (row << n), index, live, lre, lim)

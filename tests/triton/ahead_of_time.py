@@ -1,0 +1,140 @@
+"""Compiles the kernels for a GPU that is not here, exactly as the launchers ask for them, and describes the result.
+
+python -m tests.triton.ahead_of_time sm_90 [text in a workload's name]
+"""
+
+import collections
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from unittest import mock
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from qdp_plugins.api.binding import bind
+from qdp_plugins.api.encode import encode_on
+from qdp_plugins.core import gates
+from qdp_plugins.core.circuit import Circuit
+from qdp_plugins.core.execution import execute
+from qdp_plugins.core.gram import Gram
+from qdp_plugins.core.planner import make_plan
+from qdp_plugins.core.target import resolve_target
+from qdp_plugins.layers import Angle, Dense, Flip, Permute, Word
+
+GPUS = {
+    "sm_80": GPUTarget("cuda", 80, 32),
+    "sm_90": GPUTarget("cuda", 90, 32),
+    "gfx942": GPUTarget("hip", "gfx942", 64),
+}
+
+
+def on_triton(dtype):
+    return resolve_target(dtype=dtype.to_complex(), device="cpu", backend="triton")
+
+
+def encoding(name, width, n, dtype, rows=3):
+    x = torch.ones(rows, width, dtype=dtype)
+    encode_on(on_triton(dtype if dtype != torch.int64 else torch.float64), x, name, n, None, False, {})
+
+
+def training(n, dtype, rows=3, depth=2, words=(), extra=()):
+    layers = [gates.rotations("X", range(n), map(Angle.at, range(n))), *extra]
+    for _ in range(depth):
+        layers.append(gates.rotations("Y", range(n), (Angle.at(q, per_row=False) for q in range(n))))
+        layers.append(Permute(tuple(Flip((q + 1) % n, q) for q in range(n))))
+    x, weights = torch.ones(rows, n, dtype=dtype), torch.ones(n, dtype=dtype, requires_grad=True)
+    circuit = Circuit(
+        make_plan(n, layers, words or [Word(0, 1)], states=False), rows, x, weights, (torch.eye(2)[None],)
+    )
+    execute(circuit, on_triton(dtype)).expectations.sum().backward()
+
+
+def other_circuits(dtype):
+    """Of widths that have been seen, so they must compile nothing."""
+    training(12, dtype, rows=16, depth=5, words=[Word(0, 5), Word(0, 9)], extra=[gates.phase_shift([0, 3], gates.PI)])
+    training(21, dtype, rows=1, depth=1, extra=[gates.hadamards(range(21))])
+    encoding("zz-feature-map", 12, 12, dtype, rows=1)
+
+
+def gram(name, n, rows=(3,), kind="fidelity"):
+    """With the shared memory of each GPU's smallest relative."""
+    arch = triton.runtime.driver.active.get_current_target().arch
+    with mock.patch("qdp_plugins.backends.triton.gram.shared_memory", lambda _: {80: 99, 90: 227}.get(arch, 64) << 10):
+        target = on_triton(torch.float32)
+        x, *y = (bind(torch.ones(count, n), name, None, None, {})[0] for count in rows)
+        Gram(x, y[0] if y else None, target, target.device, kind, validate=False).compute()
+
+
+def workloads():
+    for dtype in (torch.float32, torch.float64):
+        for n in (3, 8, 9, 10, 11, 12, 14, 17, 20):
+            yield f"training {n} {dtype}", partial(training, n, dtype)
+        yield f"other circuits {dtype}", partial(other_circuits, dtype)
+        yield f"dense and paulis {dtype}", partial(training, 12, dtype, words=[Word(3, 6)], extra=[Dense((1,), 0)])
+        yield f"narrow paulis {dtype}", partial(training, 2, dtype, words=[Word(3, 1)])
+        for n in (1, 5, 8, 12, 20):
+            yield f"angle {n} {dtype}", partial(encoding, "angle", n, n, dtype)
+        for n in (1, 6, 13, 16):
+            yield f"amplitude {n} {dtype}", partial(encoding, "amplitude", 1 << n, n, dtype)
+            yield f"basis {n} {dtype}", partial(encoding, "basis", 1, n, dtype)
+        for n in (5, 14):
+            yield f"complex amplitude {n} {dtype}", partial(encoding, "amplitude", (1 << n) - 3, n, dtype.to_complex())
+    for name, n in (("iqp-embedding", 3), ("iqp-embedding", 12), ("iqp-embedding", 14), ("angle", 784)):
+        yield f"gram {name} {n} float32", partial(gram, name, n)
+        yield f"other circuits, gram {name} {n} float32", partial(gram, name, n, rows=(1, 1024), kind="overlap")
+    yield "basis of integers float64", partial(encoding, "basis", 1, 12, torch.int64)
+
+
+class AbsentDriver:
+    def __init__(self, gpu):
+        self.get_current_target = lambda: gpu
+        self.get_current_device = lambda: 0
+        self.get_current_stream = lambda device: 0
+
+
+def machine_code(kernel):
+    if "cubin" not in kernel.asm:
+        code = kernel.asm["amdgcn"]
+        registers, spilled = (re.search(rf"\.{key}:\s+(\d+)", code)[1] for key in ("vgpr_count", "vgpr_spill_count"))
+        return int(registers), 4 * int(spilled), re.findall(r"^\t([vsd]\w+|global\w+)", code, re.M)
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+        code = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, file.name], text=True)
+    registers, spilled = re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()
+    return int(registers), int(spilled), re.findall(r"/\*[0-9a-f]{4,5}\*/\s+(?:@!?U?P\d\s+)?([A-Z0-9]+)", code)
+
+
+def main(gpu, only=""):
+    triton.runtime.driver.set_active(AbsentDriver(GPUS[gpu]))
+    if GPUS[gpu].backend == "hip":
+        torch.version.hip = "assumed"
+    run, seen = triton.JITFunction.run, set()
+
+    def compile_only(self, *arguments, warmup, **options):
+        start = sum(os.times()[:4])  # with ptxas
+        kernel = run(self, *arguments, warmup=True, **{"enable_fp_fusion": True, **options})
+        seconds = sum(os.times()[:4]) - start
+        if kernel.hash not in seen:
+            seen.add(kernel.hash)
+            registers, spilled, instructions = machine_code(kernel)
+            facts = {"workload": name, "kernel": kernel.name, "seconds": round(seconds, 1), "registers": registers}
+            facts |= {"spilled": spilled, "shared": kernel.metadata.shared, "float32": "f32" in kernel.asm["ttir"]}
+            facts |= {"instructions": len(instructions), "mix": dict(collections.Counter(instructions).most_common(8))}
+            print(json.dumps(facts), flush=True)
+
+    triton.JITFunction.run = compile_only
+    for name, workload in workloads():
+        if only in name:
+            workload()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
