@@ -187,7 +187,7 @@ def training_steps() -> Iterator[Case]:
         sizes = [(4, 32, 20, None), (8, 256, 20, 2), (10, 100, None, None)]
         sizes += [(*size, 100, 15) for size in [(12, 256), (12, 4096), (16, 64), (20, 16), (24, 2)]]
     else:
-        sizes = [(4, 32, 5, None), (8, 256, 5, 2), (10, 100, 5, 0), (12, 256, 5, 2), (16, 16, 5, 0), (18, 2, 5, 0)]
+        sizes = [(4, 32, 5, 0), (8, 256, 5, 2), (10, 100, 5, 0), (12, 256, 5, 2), (16, 16, 5, 0), (18, 2, 5, 0)]
     for count, rows, target, against_jax in sizes:
         x, w = inputs(count, rows)
         others = []
@@ -232,7 +232,8 @@ def fourier_transforms() -> Iterator[Case]:
         state = torch.randn(1, 1 << count, dtype=torch.complex64, device=DEVICE) / 2 ** (count / 2)
         case = forward("QFT", transform, count, state, 2 if ON_GPU else None)
         bare = Rival("torch.fft", partial(partial, torch.fft.ifft, state, norm="ortho"), 0.9 if ON_GPU else None)
-        yield replace(case, rivals=[*case.rivals[count > 20 :], bare])
+        default, lightning = case.rivals
+        yield replace(case, rivals=[lightning, bare] if count > 20 else [default, lightning, bare])
 
 
 def embeddings() -> Iterator[Case]:
@@ -251,15 +252,16 @@ def embeddings() -> Iterator[Case]:
 
 def first_calls() -> Iterator[Case]:
     """Each call builds a circuit that has not been planned. The very first also compiles or loads the kernels."""
-    x, w = inputs(8, 256)
-    labels = itertools.count()
+    count, rows = (12, 256) if ON_GPU else (4, 32)
+    x, w = inputs(count, rows)
+    labels = map(str, itertools.count())
 
     def ours() -> Any:
-        wires = [f"{next(labels)}" for _ in range(8)]
-        return step(qml.map_wires(qnode(templates, "qdp.gpu", None), dict(enumerate(wires))), x, w)()
+        fresh_wires = dict(zip(range(count), labels))
+        return step(qml.map_wires(qnode(templates, "qdp.gpu", None), fresh_wires), x, w)()
 
     rival = Rival("TensorCircuit-NG", lambda: lambda: tensorcircuit_step(x, w)(), 10, needs="tensorcircuit")
-    yield Case("First call", "8x256", ours, [rival], 1e-3)
+    yield Case("First call", f"{count}x{rows}", ours, [rival], 1e-3)
 
 
 def cases() -> Iterator[Case]:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.core.circuit import Circuit
+from qdp_plugins.core.transforms import is_traced
 from qdp_plugins.encodings import check_features
 from qdp_plugins.encodings import options as check
 from qdp_plugins.pennylane.translation.binding import batch_size, bind
@@ -71,8 +72,7 @@ def _record_batch(function: Callable[..., Any], features: Tensor, weights: Seque
         except Exception as error:
             errors.append(error)
     check_features(features)
-    # The errors of vmap are about vmap. That of the plainest call is about the function.
-    raise errors[3]
+    raise errors[3]  # that of the first call without vmap, which is about the function itself
 
 
 def _attempts(
@@ -82,13 +82,13 @@ def _attempts(
     wide = [_as_wide_tensor(value, features.device) for value in (features, *weights)]
     yield partial(_all_rows_at_once, partial(_record, function, wide[1:]), wide[0])
     yield partial(_all_rows_at_once, partial(_record, function, weights), features)
-    yield partial(_all_rows_at_once, lambda row: _record(function, wide[1:], row.as_subclass(_NumPyRow)), wide[0])
+    yield partial(_all_rows_at_once, lambda row: _record(function, wide[1:], row.as_subclass(_Row)), wide[0])
     yield partial(_row_by_row, partial(_record, function, wide[1:]), wide[0])
     yield partial(_row_by_row, partial(_record, function, weights), features)
     if isinstance(errors[0], IndexError):  # written as x[:, i], which only a batch can mean
         yield partial(_as_a_batch, partial(_record, function, wide[1:]), wide[0])
         yield partial(_as_a_batch, partial(_record, function, weights), features)
-    if not features.requires_grad:
+    if not is_traced(features):
         yield partial(_row_by_row, partial(_record, function, weights), wide[0].numpy(force=True))
 
 
@@ -119,7 +119,7 @@ def _all_rows_at_once(record: Recorder, features: Tensor) -> Description:
     return recorded[0]._replace(values=[per_row.get(k, value) for k, value in enumerate(recorded[0].values)])
 
 
-class _NumPyRow(Tensor):
+class _Row(Tensor):
     """A tensor that answers NumPy's functions with torch's, so that np.sin(x[0]) needs no call for each row."""
 
     __module__ = "torch"  # which is how PennyLane tells a tensor's interface
@@ -130,13 +130,19 @@ class _NumPyRow(Tensor):
         function = getattr(torch, {"power": "pow", "equal": "eq"}.get(ufunc.__name__, ufunc.__name__))
         return function(*(as_tensor(value).to(self.device) for value in inputs))
 
+    def __float__(self) -> float:
+        if self.requires_grad:
+            raise ValueError("A Python float has no gradient. Use torch's functions on the features, and not math's.")
+        return super().__float__()
+
 
 class _BranchingError(ValueError):
     """The gates differ between rows."""
 
 
 def _row_by_row(record: Recorder, features: Any) -> Description:
-    rows = [_one_row(record(row.clone() if isinstance(row, Tensor) else row.copy())) for row in features]
+    copies = (row.clone().as_subclass(_Row) if isinstance(row, Tensor) else row.copy() for row in features)
+    rows = [_one_row(record(row)) for row in copies]
     for k, row in enumerate(rows):
         if row.structure.instructions != rows[0].structure.instructions:
             raise _BranchingError(
@@ -144,7 +150,9 @@ def _row_by_row(record: Recorder, features: Any) -> Description:
                 "Turn the branch into an angle, as in qml.RX(np.pi * (x[0] > 0), wires=0)."
             )
     columns = zip(*(row.values for row in rows))
-    return rows[0]._replace(values=[as_tensor([as_tensor(value) for value in column]) for column in columns])
+    return rows[0]._replace(
+        values=[as_tensor([as_tensor(v).as_subclass(Tensor) for v in column]) for column in columns]
+    )
 
 
 def _as_a_batch(record: Recorder, features: Tensor) -> Description:

@@ -62,10 +62,20 @@ def test_states(name, rows, rng):
     assert_same(qdp.encode(x, function), row_by_row(function, x))
 
 
-@pytest.mark.parametrize("name", list(FUNCTIONS)[:-1])
+@pytest.mark.parametrize("name", [*list(FUNCTIONS)[:-1], "ufunc", "matrix product"])
 def test_gradients_of_features(name, rng):
     x = torch.tensor(rng.normal(size=(3, 3)), requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: loss(qdp.encode(x, FUNCTIONS[name]).cpu()), x, fast_mode=True)
+    assert torch.autograd.gradcheck(
+        lambda x: loss(qdp.encode(x, (FUNCTIONS | NUMPY_FUNCTIONS)[name]).cpu()), x, fast_mode=True
+    )
+
+
+def test_a_gradient_is_never_dropped_in_silence():
+    x = torch.ones(2, 3, requires_grad=True)
+    with pytest.raises(ValueError, match="no gradient"):
+        qdp.encode(x, NUMPY_FUNCTIONS["math"])
+    with torch.no_grad():
+        assert qdp.encode(x, NUMPY_FUNCTIONS["math"]).shape == (2, 8)
 
 
 def test_functions_written_for_a_batch(rng):
