@@ -52,17 +52,18 @@ def hadamard_matrix(mask: int, group: Group, dtype: torch.dtype, device: torch.d
     return table(matrix[None] * 0.5 ** (sum(chosen) / 2), str(dtype).removeprefix("torch."), device)
 
 
-def product_state(column: Tensor) -> Tensor:
+def product_state(column: Tensor, out: Tensor | None = None) -> Tensor:
     """[rows, 2^n] from the qubits' states [2, rows, n]. Halving writes the full size only once."""
-    count = column.shape[2]
-    if count <= 2 * GROUP_QUBITS:
+    _, rows, count = column.shape
+    if count <= GROUP_QUBITS + 2:
         # With the rows innermost, these small products vectorise.
         state, *higher = column.permute(2, 0, 1).contiguous().unbind()
         for factor in higher:
             state = (factor[:, None] * state).flatten(0, 1)
-        return state.T.contiguous()
-    low, high = product_state(column[..., : (count + 1) // 2]), product_state(column[..., (count + 1) // 2 :])
-    return (high[:, :, None] * low[:, None, :]).flatten(1)
+        return state.T.contiguous() if out is None else out.copy_(state.T)
+    low, high = map(product_state, column.chunk(2, 2))
+    out = None if out is None else out.view(rows, -1, low.shape[1])
+    return torch.mul(high[:, :, None], low[:, None, :], out=out).flatten(1)
 
 
 def apply(matrix: Tensor, state: Tensor, group: Group) -> Tensor:

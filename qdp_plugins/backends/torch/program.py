@@ -1,6 +1,5 @@
 """A block as a list of whole-tensor operations, forward and adjoint."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from qdp_plugins.backends.torch.chunks import row_slices
 from qdp_plugins.backends.torch.gates import Gates, Prepared
 from qdp_plugins.backends.torch.local import Group
 from qdp_plugins.backends.torch.parities import Gather, Parities
-from qdp_plugins.layers import Term
+from qdp_plugins.backends.torch.phase import Phase
 from qdp_plugins.layers.fused import Block, Chain, Stage, is_per_row
 
 
@@ -47,23 +46,6 @@ class _Permute(NamedTuple):
     backward: Gather
 
 
-class _Phase:
-    def __init__(self, terms: Sequence[Term], num_qubits: int, device: torch.device) -> None:
-        self.turns = Angles([term.angle * (-0.25 / math.pi) for term in terms], device)
-        self.parities = Parities([term.mask for term in terms], num_qubits, device)
-
-    def factor(self, values: Values, dtype: torch.dtype) -> Tensor:
-        """[rows or 1, 2^n]. Angles are summed and reduced to one turn in float64, and only then narrowed."""
-        turns = self.parities.spread(self.turns.evaluate(values))
-        angles = (turns - turns.round()).to(dtype.to_real()) * math.tau
-        return torch.complex(angles.cos(), angles.sin())
-
-    def deposit(self, state: Tensor, cotangent: Tensor, values: Values, sums: Values) -> None:
-        flow = (state.conj() * cotangent).imag
-        flow = flow if self.turns.split else flow.sum(0, keepdim=True, dtype=torch.float64)
-        self.turns.deposit(self.parities.collect(flow) * math.tau, values, sums)
-
-
 class _Tables(NamedTuple):
     start: Prepared | None
     prepared: dict[bool, Prepared]
@@ -84,7 +66,7 @@ class Program:
         first = block.stages[0]
         uniform = first.hadamards == (1 << n) - 1
         self.start = Gates([first.chains.get(q, ()) for q in range(n)], device) if block.fresh and not uniform else None
-        self.ops: list[_Rotate | _Hadamard | _Phase | _Permute] = []
+        self.ops: list[_Rotate | _Hadamard | Phase | _Permute] = []
         cells: dict[bool, list[list[Chain]]] = {False: [], True: []}
         built: dict[Any, Any] = {}  # repeated layers share their tables
         for stage in block.stages:
@@ -92,7 +74,7 @@ class Program:
                 self._add_local(stage, cells)
             if stage.terms:
                 if stage.terms not in built:
-                    built[stage.terms] = _Phase(stage.terms, n, device)
+                    built[stage.terms] = Phase(stage.terms, n, device)
                 self.ops.append(built[stage.terms])
             if moves := stage.permutation:
                 if moves not in built:
@@ -121,6 +103,8 @@ class Program:
         slices = row_slices(values.rows, self.num_qubits, self.device)
         if len(slices) == 1:
             return self.evolve(values, state)
+        if self.start is not None and not self.ops and self.parities is None:
+            return self._write_product(values, self.start), None, None
         states = empty(values.rows, 1 << self.num_qubits, self.dtype, self.device) if keep else None
         parities = []
         for rows in slices:
@@ -131,6 +115,14 @@ class Program:
                 parities.append(measured)
         return states, torch.cat(parities) if parities else None, None
 
+    def _write_product(self, values: Values, start: Gates) -> Tensor:
+        """Only tables of half the width are temporary, so many more rows go at once."""
+        states = empty(values.rows, 1 << self.num_qubits, self.dtype, self.device)
+        for rows in row_slices(values.rows, self.num_qubits // 2 + 1, self.device):
+            some = values.take(rows)
+            local.product_state(start.prepare(some).column.to(self.dtype).expand(-1, some.rows, -1), states[rows])
+        return states
+
     def evolve(self, values: Values, state: Tensor | None) -> tuple[Tensor, Tensor | None, _Tables]:
         """All the rows at once, in operations that autograd can follow."""
         tables, size = self._tables(values), 1 << self.num_qubits
@@ -138,7 +130,7 @@ class Program:
             state = local.product_state(tables.start.column.to(self.dtype))
         elif state is None:
             state = torch.full((1, size), size**-0.5, dtype=self.dtype, device=self.device)
-        phase, factor = None, state
+        phase, factors = None, []
         for op in self.ops:  # the state has one row until the first per-row operation
             match op:
                 case _Rotate(group, per_row):
@@ -147,9 +139,9 @@ class Program:
                     state = local.apply(matrix, state, group)
                 case _Permute(gather):
                     state = gather(state)
-                case _Phase():
-                    phase, factor = op, factor if op is phase else op.factor(values, self.dtype)
-                    state = state * factor
+                case Phase():
+                    phase, factors = op, factors if op is phase else op.factors(values, self.dtype)
+                    state = op.apply(factors, state)
         if len(state) != values.rows:
             state = state.expand(values.rows, -1).contiguous()
         elif not self.ops and not self.block.fresh:
@@ -195,12 +187,12 @@ class Program:
                 case _Permute(_, gather):
                     pair.state = gather(pair.state)
                     pair.cotangent = gather(pair.cotangent)
-                case _Phase():
+                case Phase():
                     if op.turns.are_wanted(sums):
                         op.deposit(pair.state, pair.cotangent, values, sums)
-                    factor = op.factor(values, self.dtype).conj_physical()
-                    pair.state = pair.state * factor
-                    pair.cotangent = pair.cotangent * factor
+                    factors = [factor.conj_physical() for factor in op.factors(values, self.dtype)]
+                    pair.state = op.apply(factors, pair.state)
+                    pair.cotangent = op.apply(factors, pair.cotangent)
         for per_row, some in outer.items():
             if some:
                 torque = local.torques(torch.stack(some[::-1], 1)).flatten(1, 2).permute(2, 0, 1).double()
