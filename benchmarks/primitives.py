@@ -168,7 +168,7 @@ def state_case(name: str, num_qubits: int, target: float | None, **options: Any)
 def cases() -> Iterator[Case]:
     if find_spec("qiskit") is None:
         return
-    batch = 50 if ON_GPU else 10
+    batch, states = (50, None) if ON_GPU else (10, 10)
     yield estimator_case(10, 256, batch)
     yield estimator_case(16, 256, batch)
     yield estimator_case(7, 100, batch)
@@ -177,9 +177,9 @@ def cases() -> Iterator[Case]:
     yield estimator_case(5, 1, 1)
     yield sampler_case(10, 256)
     yield sampler_case(2, 1)
-    yield state_case("zz_feature_map", 12, None)
-    yield state_case("zz_feature_map", 18, None)
-    yield state_case("pauli_feature_map", 15, None, paulis=["Y", "ZZ"])
+    yield state_case("zz_feature_map", 12, states)
+    yield state_case("zz_feature_map", 18, states)
+    yield state_case("pauli_feature_map", 15, states, paulis=["Y", "ZZ"])
     if find_spec("qiskit_machine_learning") is not None:
         yield from network_cases(10, 256, 500 if ON_GPU else None)
         yield from network_cases(16, 256, 500) if ON_GPU else network_cases(5, 32, None)

@@ -6,11 +6,11 @@ from typing import Any
 from qiskit.circuit import ParameterVector, QuantumCircuit
 from torch import Tensor
 
-from qdp_plugins.core.arrays import as_floats, as_tensor
+from qdp_plugins.core.arrays import as_floats, as_tensor, has_nan
 from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.encodings.options import one_of
 from qdp_plugins.qiskit.layout import Roles
-from qdp_plugins.qiskit.program import Program
+from qdp_plugins.qiskit.program import Program, Values, first_nan_row
 
 
 def bind_circuit(
@@ -53,9 +53,12 @@ def bind_circuit(
             f"Beside its inputs the circuit has {len(roles.shared)} parameters ({program.listed(roles.shared)}), but "
             f"weights has {len(shared)} values. Give one for each, and name the inputs with inputs=."
         )
-    return program.bind(
-        roles, features, shared.to(features.device), qubits=range(program.num_qubits)[:: -1 if big_endian else 1]
-    )
+    values = Values(roles, features, shared.to(features.device))
+    bound = program.bind(*values, qubits=range(program.num_qubits)[:: -1 if big_endian else 1])
+    for operand in bound.operands:  # under a control, a bad row's matrix would not reach the amplitude that is checked
+        if operand.ndim == 3 and operand.is_cpu and has_nan(operand):
+            program.explain(*values, first_nan_row(operand))
+    return bound
 
 
 def assign_roles(program: Program, inputs: Any, weights: Any, names: tuple[str, str]) -> Roles:

@@ -160,17 +160,19 @@ class QdpStatePrep(Gate):
     def control(
         self, num_ctrl_qubits: int = 1, label: str | None = None, ctrl_state: Any = None, annotated: bool | None = None
     ) -> Any:
-        """An unbound gate gives an annotated operation, unless another is asked for and it has a definition."""
-        if self.is_parameterized() and (annotated is None or self.definition is None):
-            annotated = True
-        return super().control(num_ctrl_qubits, label, ctrl_state, annotated=bool(annotated))
+        """Without a definition to control, the result is always an annotated operation."""
+        if annotated or (self.is_parameterized() and self.definition is None):
+            return super().control(num_ctrl_qubits, label, ctrl_state, annotated=True)
+        return Gate.control(self._exportable(), num_ctrl_qubits, label, ctrl_state, annotated=False)
 
-    def _qasm_decomposition(self) -> Gate:
+    def _exportable(self) -> Gate:
         """OpenQASM 3's exporter takes a gate's params for its definition's own, in order. Ours may be any others."""
         if not self.is_parameterized() or (definition := self.definition) is None:
             return self
         definition.name = self.name
         return definition.to_gate()
+
+    _qasm_decomposition = _exportable  # the exporters' hook
 
     def __deepcopy__(self, memo: Any = None) -> "QdpStatePrep":
         gate = copy.copy(self)

@@ -204,6 +204,15 @@ def test_one_qubit_gates_give_a_product_plan_at_any_width():
     assert bind_circuit(circuit, rows(2, 90), None, None).plan.is_product
 
 
+def test_a_bad_row_under_a_control_is_refused():
+    circuit = QuantumCircuit(2)
+    circuit.h(0)
+    circuit.append(QdpStatePrep(X[:2]).control(), [0, 1])
+    for bad, message in [([0, 0], "Row 1 gives no state"), ([1, np.nan], "row 1 has nan")]:
+        with pytest.raises(ValueError, match=message):
+            qdp.encode([[1, 2], bad], circuit)
+
+
 def test_bad_encodings(circuit):
     for options, message in [
         ({}, "takes 7 features per row"),
