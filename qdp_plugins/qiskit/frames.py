@@ -47,6 +47,9 @@ class _Frames(dict[int, Frame]):
     def __missing__(self, qubit: int) -> Frame:
         return _gate("id")
 
+    def hold(self, qubit: int, gate: Frame) -> None:
+        self[qubit] = _times(gate, self[qubit])
+
     def release(self, qubit: int, name: str, undo: str) -> Op:
         """One gate off the front of the frame."""
         self[qubit] = _times(self[qubit], _gate(undo))
@@ -81,16 +84,22 @@ class _Frames(dict[int, Frame]):
 
 def without_frames(ops: Sequence[Op]) -> Iterator[Op]:
     """The same unitary. Operations that take values keep their order."""
-    if not any(op[0] == "sx" for op in ops):
+    names = {op[0] for op in ops}
+    if not ("ecr" in names or {"cz", "sx"} <= names):  # CNOTs that stand as they were written fuse best
         yield from ops
         return
     frames = _Frames()
     for op in ops:
         name, qubits, context, _, detail = op
         if context == PLAIN and (name in _CLIFFORDS or (name in BASIS_GATES and detail)):
-            frames[qubits[0]] = _times(_gate(name, detail or ()), frames[qubits[0]])
+            frames.hold(qubits[0], _gate(name, detail or ()))
         elif context == PLAIN and name in _PAULIS:
             yield from frames.entangle(qubits, _PAULIS[name])
+        elif context == PLAIN and name == "ecr":
+            frames.hold(qubits[0], _gate("rz", (np.pi / 2,)))
+            frames.hold(qubits[1], _gate("sx"))
+            yield from frames.entangle(qubits, _PAULIS["cx"])
+            frames.hold(qubits[0], _gate("x"))
         else:
             for qubit in qubits + context.controls:
                 yield from frames.flush(qubit)

@@ -98,7 +98,7 @@ def _sample(batch: Batch, entries: Sequence[Entry], draws: list[np.ndarray], tar
         uniform, found = np.concatenate(draws), np.empty((len(rows), shots), np.int64)
         for some, weights in readout.steps(values, target, name_row, shots):
             edges = weights.cumsum(1, dtype=torch.float64)
-            points = torch.from_numpy(uniform[some]).to(edges.device)
+            points = torch.from_numpy(uniform[some]).to(edges.device).contiguous()
             found[some] = torch.searchsorted(edges / edges[:, -1:], points, right=True).numpy(force=True)
         arrays = {name: packed(found, sources) for name, sources in readout.registers.items()}
     else:

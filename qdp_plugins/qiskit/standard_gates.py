@@ -33,6 +33,12 @@ def _exchange(qubits: Qubits, angle: Angle, sign: int) -> list[Layer]:
     return [*pauli_rotation("XX", qubits, angle * 0.5), *pauli_rotation("YY", qubits, angle * (sign / 2))]
 
 
+def _ecr(qubits: Qubits) -> list[Layer]:
+    first, second = qubits
+    turns = [*pauli_rotation("Z", [first], PI * 0.5), *_root("X", 1 / 2)([second])]
+    return [*turns, Permute((Flip(second, first), Flip(first)))]
+
+
 _RULES: dict[str, Rule] = {
     "global_phase": lambda qubits, angle: [global_phase(angle)],
     "id": lambda qubits: [],
@@ -40,6 +46,7 @@ _RULES: dict[str, Rule] = {
     "x": lambda qubits: [Permute((Flip(qubits[0]),))],
     "cx": lambda qubits: [Permute((Flip(qubits[1], qubits[0]),))],
     "swap": lambda qubits: [swap(*qubits)],
+    "ecr": _ecr,
     "y": _root("Y", 1),
     "z": _root("Z", 1),
     "s": _root("Z", 1 / 2),

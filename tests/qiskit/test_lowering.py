@@ -216,6 +216,11 @@ def test_feature_maps_and_ansatze_fuse_transpiled_or_not(basis, level):
     assert len(block.stages) == 4
 
 
+def test_a_pauli_feature_map_fuses_like_the_named_encoding():
+    (block,) = bound_to(library.pauli_feature_map(5, paulis=["Y", "ZZ"])).plan.steps
+    assert [stage.permutation for stage in block.stages] == [None, None]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_clifford_gates_around_entanglers(seed):
     rng, circuit = np.random.default_rng(seed), scrambled(3)
