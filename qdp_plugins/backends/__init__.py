@@ -3,7 +3,7 @@
 States are contiguous [rows, 2^n] complex tensors. A backend never writes to a tensor that it is given.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -30,6 +30,10 @@ class Pair:
 
     state: Any
     cotangent: Any
+
+    def apply(self, step: Callable[[Tensor], Tensor]) -> None:
+        self.state = step(self.state)
+        self.cotangent = step(self.cotangent)
 
 
 class Program(Protocol):

@@ -24,8 +24,21 @@ def table(entries: Any, dtype: Any, device: torch.device) -> Tensor:
         return torch.from_numpy(np.array(entries, dtype)).to(device)
 
 
+def squares(values: Tensor) -> Tensor:
+    return torch.addcmul(values.real.square(), values.imag, values.imag) if values.is_complex() else values.square()
+
+
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """A complex or float64 product at full precision, whatever TF32 setting is in force. Autocast skips both."""
-    if a.is_cuda and a.dtype is torch.complex64 and torch.backends.cuda.matmul.fp32_precision == "tf32":
-        return (a.to(torch.complex128) @ b.to(torch.complex128)).to(torch.complex64)
-    return a @ b
+    """a @ b at full precision. Where TF32, bfloat16 or autocast would round it, it is done in double precision."""
+    if not _would_round(a):
+        return a @ b
+    wide = torch.promote_types(a.dtype, torch.float64)
+    return (a.to(wide) @ b.to(wide)).to(a.dtype)
+
+
+def _would_round(a: Tensor) -> bool:
+    if a.dtype is not torch.float32 and not (a.dtype is torch.complex64 and a.is_cuda):
+        return False
+    library = torch.backends.cuda if a.is_cuda else torch.backends.mkldnn
+    autocast = a.dtype is torch.float32 and torch.is_autocast_enabled("cuda" if a.is_cuda else "cpu")
+    return autocast or library.matmul.fp32_precision not in ("none", "ieee")

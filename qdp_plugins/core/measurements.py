@@ -6,15 +6,14 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.backends.axes import to_last
-from qdp_plugins.backends.tensors import matmul
+from qdp_plugins.backends.tensors import matmul, squares
 
 
 def probabilities(states: Tensor, qubits: Sequence[int] | None = None) -> Tensor:
     """[rows, 2^k]."""
-    squares = torch.addcmul(states.real.square(), states.imag, states.imag)
     if qubits is None:
-        return squares
-    grouped = to_last(squares, tuple(qubits))
+        return squares(states)
+    grouped = to_last(squares(states), tuple(qubits))
     return grouped[:, 0] if grouped.shape[1] == 1 else grouped.sum(1)
 
 

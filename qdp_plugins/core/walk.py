@@ -1,6 +1,7 @@
 """Walks a plan's steps: forward for the results, and back again for the gradients (the adjoint method)."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -79,8 +80,7 @@ class Walk:
                 self._program(k, step).backward(values, tables, pair, weights, sums, carry=k > 0 or wanted[2])
                 tables = weights = None
             elif isinstance(step, Fourier):
-                pair.state = fourier(pair.state, step.qubits, not step.inverse)
-                pair.cotangent = fourier(pair.cotangent, step.qubits, not step.inverse)
+                pair.apply(partial(fourier, qubits=step.qubits, inverse=not step.inverse))
             else:
                 self._undo_dense(k, step, inputs, pair, grads if wanted[FIRST_OPERAND + step.operand] else None)
         grads[2] = pair.cotangent if wanted[2] else None

@@ -6,6 +6,8 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from qdp_plugins.backends.tensors import squares
+
 STRIPS = 8  # of a symmetric matrix, whose strips start at the diagonal: 56% of the work
 FEWEST_ROWS = 32  # thinner products wait for memory
 # A float32 sum of like terms drifts in proportion to its length. So it takes RUN amplitudes at a time, and moves into
@@ -33,10 +35,6 @@ def by_strips(overlaps: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor
         strip = overlaps(x[start : start + step], others[first:])
         result[start : start + step, first:] = strip if dtype.is_complex else squares(strip)
     return settled(result, y is None)
-
-
-def squares(values: Tensor) -> Tensor:
-    return torch.addcmul(values.real.square(), values.imag, values.imag) if values.is_complex() else values.square()
 
 
 def settled(matrix: Tensor, symmetric: bool) -> Tensor:

@@ -66,10 +66,16 @@ def product_state(column: Tensor, out: Tensor | None = None) -> Tensor:
     return torch.mul(high[:, :, None], low[:, None, :], out=out).flatten(1)
 
 
-def apply(matrix: Tensor, state: Tensor, group: Group) -> Tensor:
+def apply(matrix: Tensor, state: Tensor, group: Group, is_real: bool) -> Tensor:
     """`matrix` is [rows or 1, 2^width, 2^width]."""
     grouped = group.of(state, len(matrix))
-    result = matmul(grouped[..., 0], matrix.mT) if group.low == 0 else matmul(matrix[:, None], grouped)
+    if group.low == 0:
+        result = matmul(grouped[..., 0], matrix.mT)
+    elif is_real:  # re and im are just one more bit below, which halves the work
+        parts = matmul(matrix.real.contiguous()[:, None], torch.view_as_real(grouped).view(*grouped.shape[:3], -1))
+        result = torch.view_as_complex(parts.view(*state.shape, 2))
+    else:
+        result = matmul(matrix[:, None], grouped)
     return result.reshape(state.shape)
 
 
@@ -77,8 +83,9 @@ def outer_sums(state: Tensor, cotangent: Tensor, group: Group, rows: int) -> Ten
     """[rows or 1, 2^width, 2^width]: |state><cotangent|, traced over the other qubits."""
     ket, bra = group.of(state, rows), group.of(cotangent, rows)
     if group.low == 0:
-        return matmul(bra[..., 0].mH, ket[..., 0]).mT
-    return matmul(ket, bra.mH).sum(1)
+        return matmul(ket[..., 0].mT, bra[..., 0].conj())
+    sums = matmul(ket, bra.mH)
+    return sums[:, 0] if sums.shape[1] == 1 else sums.sum(1)
 
 
 def torques(sums: Tensor) -> Tensor:

@@ -1,15 +1,15 @@
 """A block as a list of whole-tensor operations, forward and adjoint."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from qdp_plugins.backends import Pair, Values
-from qdp_plugins.backends.tensors import empty
+from qdp_plugins.backends.tensors import empty, squares
 from qdp_plugins.backends.torch import local
-from qdp_plugins.backends.torch.angles import Angles
 from qdp_plugins.backends.torch.chunks import row_slices
 from qdp_plugins.backends.torch.gates import Gates, Prepared
 from qdp_plugins.backends.torch.local import Group
@@ -34,6 +34,7 @@ class _Rotate(NamedTuple):
     group: Group
     per_row: bool  # names the bank
     cell: int
+    is_real: bool
 
 
 class _Hadamard(NamedTuple):
@@ -87,7 +88,8 @@ class Program:
             chains = [stage.chains.get(qubit, ()) for qubit in range(group.low, group.low + group.width)]
             if any(chains):
                 per_row = any(map(is_per_row, chains))
-                self.ops.append(_Rotate(group, per_row, len(cells[per_row])))
+                is_real = all(spin.axis == (0, 1, 0) for chain in chains for spin in chain)
+                self.ops.append(_Rotate(group, per_row, len(cells[per_row]), is_real))
                 cells[per_row].append(chains)
             elif stage.hadamards >> group.low & (1 << group.width) - 1:
                 self.ops.append(
@@ -130,13 +132,15 @@ class Program:
             state = local.product_state(tables.start.column.to(self.dtype))
         elif state is None:
             state = torch.full((1, size), size**-0.5, dtype=self.dtype, device=self.device)
-        phase, factors = None, []
+        phase: Phase | None = None
+        factors: list[Tensor] = []
         for op in self.ops:  # the state has one row until the first per-row operation
             match op:
                 case _Rotate(group, per_row):
-                    state = local.apply(tables.matrix(op), state.expand(values.rows, -1) if per_row else state, group)
+                    state = state.expand(values.rows, -1) if per_row else state
+                    state = local.apply(tables.matrix(op), state, group, op.is_real)
                 case _Hadamard(group, matrix):
-                    state = local.apply(matrix, state, group)
+                    state = local.apply(matrix, state, group, is_real=True)
                 case _Permute(gather):
                     state = gather(state)
                 case Phase():
@@ -148,8 +152,7 @@ class Program:
             state = state.clone()
         if self.parities is None:
             return state, None, tables
-        squares = torch.addcmul(state.real.square(), state.imag, state.imag)
-        return state, self.parities.collect(squares).to(squares.dtype), tables
+        return state, self.parities.collect(squares(state)).to(self.dtype.to_real()), tables
 
     def backward(
         self, values: Values, tables: Any, pair: Pair, weights: Tensor | None, sums: Values, carry: bool
@@ -179,20 +182,16 @@ class Program:
                     matrix = tables.matrix(op).mH.resolve_conj()
                     if wanted[per_row]:
                         outer[per_row].append(self._outer(pair, group, len(matrix), self.banks[per_row].width))
-                    pair.state = local.apply(matrix, pair.state, group)
-                    pair.cotangent = local.apply(matrix, pair.cotangent, group)
+                    pair.apply(partial(local.apply, matrix, group=group, is_real=op.is_real))
                 case _Hadamard(group, matrix):
-                    pair.state = local.apply(matrix, pair.state, group)
-                    pair.cotangent = local.apply(matrix, pair.cotangent, group)
+                    pair.apply(partial(local.apply, matrix, group=group, is_real=True))
                 case _Permute(_, gather):
-                    pair.state = gather(pair.state)
-                    pair.cotangent = gather(pair.cotangent)
+                    pair.apply(gather)
                 case Phase():
                     if op.turns.are_wanted(sums):
                         op.deposit(pair.state, pair.cotangent, values, sums)
                     factors = [factor.conj_physical() for factor in op.factors(values, self.dtype)]
-                    pair.state = op.apply(factors, pair.state)
-                    pair.cotangent = op.apply(factors, pair.cotangent)
+                    pair.apply(partial(op.apply, factors))
         for per_row, some in outer.items():
             if some:
                 torque = local.torques(torch.stack(some[::-1], 1)).flatten(1, 2).permute(2, 0, 1).double()

@@ -7,6 +7,7 @@ import torch
 import triton
 from torch import Tensor
 
+from qdp_plugins.backends.tensors import squares
 from qdp_plugins.backends.torch import gram as torch_gram
 from qdp_plugins.backends.triton.kernels import gram as kernels
 from qdp_plugins.backends.triton.launch import blocks, launch, warps
@@ -58,7 +59,7 @@ def state_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
     if segments == 1:
         return out.squeeze_(0)
     total = out.sum(0, dtype=torch.complex128)
-    return torch_gram.settled(torch_gram.squares(total).float() if squared else total.to(x.dtype), y is None)
+    return torch_gram.settled(squares(total).float() if squared else total.to(x.dtype), y is None)
 
 
 def product_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from qdp_plugins.backends.tensors import matmul
-from qdp_plugins.backends.torch.gram import by_strips, squares
+from qdp_plugins.backends.tensors import matmul, squares
+from qdp_plugins.backends.torch.gram import by_strips
 from qdp_plugins.core import memory
 from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.core.execution import compute_states, measure_in_chunks, product_factors
