@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ class Phase:
     def __init__(self, terms: Sequence[Term], num_qubits: int, device: torch.device) -> None:
         self.num_qubits, self.device = num_qubits, device
         edges = [num_qubits * k // 3 for k in (3, 2, 1, 0)]
-        thirds = [(1 << top) - (1 << bottom) for top, bottom in zip(edges, edges[1:])]
+        thirds = [(1 << top) - (1 << bottom) for top, bottom in pairwise(edges)]
         if num_qubits <= WHOLE_QUBITS or any(all(term.mask & third for third in thirds) for term in terms):
             thirds = [0, (1 << num_qubits) - 1]
         self.shape = [1 << third.bit_count() for third in thirds]
