@@ -9,8 +9,8 @@ from torch import Tensor
 from qdp_plugins.core.arrays import as_floats, as_tensor, has_nan
 from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.encodings.options import one_of
-from qdp_plugins.qiskit.layout import Roles
-from qdp_plugins.qiskit.program import Program, Values, first_nan_row
+from qdp_plugins.qiskit.translation.layout import Roles
+from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_row
 
 
 def bind_circuit(

@@ -22,13 +22,13 @@ from qdp_plugins.core import memory
 from qdp_plugins.core.target import Target, resolve_target
 from qdp_plugins.qiskit.encoder import real_values
 from qdp_plugins.qiskit.estimator import QdpEstimator
-from qdp_plugins.qiskit.expectations import Pairs, runs
-from qdp_plugins.qiskit.jacobians import probability_jacobian
-from qdp_plugins.qiskit.observables import as_observable
-from qdp_plugins.qiskit.program import Program
 from qdp_plugins.qiskit.pubs import FinishedJob, require_finite
-from qdp_plugins.qiskit.readout import Readout, register_values
+from qdp_plugins.qiskit.readout.expectations import Pairs, runs
+from qdp_plugins.qiskit.readout.jacobians import probability_jacobian
+from qdp_plugins.qiskit.readout.outcomes import Readout, register_values
 from qdp_plugins.qiskit.sampler import QdpSampler
+from qdp_plugins.qiskit.translation.observables import as_observable
+from qdp_plugins.qiskit.translation.program import Program
 
 
 class QdpEstimatorGradient(BaseEstimatorGradient):

@@ -12,10 +12,10 @@ from torch import Tensor
 from qdp_plugins.core.arrays import has_nan
 from qdp_plugins.core.target import resolve_target
 from qdp_plugins.qiskit.encoder import assign_roles, real_values
-from qdp_plugins.qiskit.expectations import Observables
-from qdp_plugins.qiskit.observables import as_observable
-from qdp_plugins.qiskit.program import Program, Values, first_nan_row
-from qdp_plugins.qiskit.readout import outcome_probabilities
+from qdp_plugins.qiskit.readout.expectations import Observables
+from qdp_plugins.qiskit.readout.outcomes import outcome_probabilities
+from qdp_plugins.qiskit.translation.observables import as_observable
+from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_row
 
 
 class QdpModule(torch.nn.Module):

@@ -9,7 +9,7 @@ from qiskit.circuit import QuantumCircuit
 from qiskit.primitives import BasePrimitiveJob, BindingsArray
 from qiskit.providers import JobStatus
 
-from qdp_plugins.qiskit.program import Program
+from qdp_plugins.qiskit.translation.program import Program
 
 
 class FinishedJob(BasePrimitiveJob):

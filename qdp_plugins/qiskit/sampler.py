@@ -13,7 +13,7 @@ from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qdp_plugins.core import memory
 from qdp_plugins.core.target import Target, resolve_target
 from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather, require_finite
-from qdp_plugins.qiskit.readout import Distribution, Readout, network_registers, packed
+from qdp_plugins.qiskit.readout.outcomes import Distribution, Readout, network_registers, packed
 
 
 class QdpSampler(BaseSamplerV2):

@@ -9,8 +9,8 @@ from qiskit.quantum_info import Statevector
 from qdp_plugins.core.arrays import has_nan
 from qdp_plugins.core.execution import compute_states
 from qdp_plugins.core.target import resolve_target
-from qdp_plugins.qiskit.layout import Roles
-from qdp_plugins.qiskit.program import Program
+from qdp_plugins.qiskit.translation.layout import Roles
+from qdp_plugins.qiskit.translation.program import Program
 
 
 def statevector(circuit: QuantumCircuit | Operation, *, dtype: Any = None, device: Any = None) -> Statevector:

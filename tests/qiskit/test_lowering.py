@@ -233,7 +233,7 @@ def test_clifford_gates_around_entanglers(seed):
 
 
 def test_formulas_of_one_shape_share_their_torch_calls(monkeypatch):
-    from qdp_plugins.qiskit import expressions
+    from qdp_plugins.qiskit.translation import expressions
 
     calls = []
     monkeypatch.setitem(expressions._UNARY, "SIN", lambda t: calls.append(t.shape) or t.sin())

@@ -18,7 +18,7 @@ from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp, Statevec
 
 from qdp_plugins.core import memory
 from qdp_plugins.qiskit import QdpEstimator, QdpSampler, QdpStatePrep, readout
-from qdp_plugins.qiskit.program import Program
+from qdp_plugins.qiskit.translation.program import Program
 
 OBSERVABLES = ["ZZI", Pauli("-XYZ"), SparsePauliOp(["IIX", "ZIZ", "III"], [0.5, -2, 3]), {"YYI": 0.25, "IIZ": 1}]
 

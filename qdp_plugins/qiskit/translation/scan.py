@@ -34,11 +34,11 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Clifford
 from qiskit.synthesis import OneQubitEulerDecomposer
 
-from qdp_plugins.qiskit.evolution import hamiltonian_terms
-from qdp_plugins.qiskit.matrices import is_unitary, matrix_of
-from qdp_plugins.qiskit.operations import BASIS_GATES, PLAIN, Context, Op, Qubits
-from qdp_plugins.qiskit.standard_gates import LOWERED
 from qdp_plugins.qiskit.state_prep import QdpStatePrep, is_unbound
+from qdp_plugins.qiskit.translation.evolution import hamiltonian_terms
+from qdp_plugins.qiskit.translation.matrices import is_unitary, matrix_of
+from qdp_plugins.qiskit.translation.operations import BASIS_GATES, PLAIN, Context, Op, Qubits
+from qdp_plugins.qiskit.translation.standard_gates import LOWERED
 
 MOST_CONTROLS = 4  # each doubles a gate's parity terms, so beyond this a Dense layer is cheaper
 MOST_REPEATS = 256  # a higher power is taken of the matrix

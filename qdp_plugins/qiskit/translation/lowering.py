@@ -15,11 +15,11 @@ from qdp_plugins.core.gates import controlled, fixed, flip_by, inverse, relabel
 from qdp_plugins.core.planner import PLANS_KEPT
 from qdp_plugins.encodings import Encoding
 from qdp_plugins.layers import Angle, Dense, Fourier, Layer, Load, Slot
-from qdp_plugins.qiskit.evolution import Terms, evolution_layers
-from qdp_plugins.qiskit.expressions import Formula, as_angles, read_formula
-from qdp_plugins.qiskit.frames import Frame, without_frames
-from qdp_plugins.qiskit.operations import Op, Qubits
-from qdp_plugins.qiskit.standard_gates import standard_layers
+from qdp_plugins.qiskit.translation.evolution import Terms, evolution_layers
+from qdp_plugins.qiskit.translation.expressions import Formula, as_angles, read_formula
+from qdp_plugins.qiskit.translation.frames import Frame, without_frames
+from qdp_plugins.qiskit.translation.operations import Op, Qubits
+from qdp_plugins.qiskit.translation.standard_gates import standard_layers
 
 MOST_SUMMANDS = 2  # a rotation by a longer sum gets a column, since each summand would cost a gate
 

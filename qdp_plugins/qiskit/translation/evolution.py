@@ -9,8 +9,8 @@ from scipy.linalg import hadamard
 
 from qdp_plugins.core.gates import pauli_rotation, relabel
 from qdp_plugins.layers import Angle, Dense, Layer, Phase, Term
-from qdp_plugins.qiskit.matrices import require_matrices
-from qdp_plugins.qiskit.observables import in_paulis
+from qdp_plugins.qiskit.translation.matrices import require_matrices
+from qdp_plugins.qiskit.translation.observables import in_paulis
 
 Terms = tuple[tuple[str, tuple[int, ...], float], ...]  # letters, their qubits, and a coefficient
 

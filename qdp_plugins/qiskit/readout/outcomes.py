@@ -11,7 +11,7 @@ from qdp_plugins.core.arrays import has_nan
 from qdp_plugins.core.execution import measure_in_chunks
 from qdp_plugins.core.measurements import probabilities
 from qdp_plugins.core.target import Target
-from qdp_plugins.qiskit.program import Program, Values, first_nan_row
+from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_row
 
 MOST_HELD = 1 << 25  # probabilities or shots in one step, since a result may be far smaller than they are
 

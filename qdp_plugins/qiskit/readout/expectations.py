@@ -14,9 +14,9 @@ from qdp_plugins.core.circuit import Outcome
 from qdp_plugins.core.execution import measure_in_chunks
 from qdp_plugins.core.target import Target
 from qdp_plugins.layers import Word, mask_of, qubits_of
-from qdp_plugins.qiskit.constants import Constant
-from qdp_plugins.qiskit.observables import in_paulis
-from qdp_plugins.qiskit.program import Program, Values
+from qdp_plugins.qiskit.translation.constants import Constant
+from qdp_plugins.qiskit.translation.observables import in_paulis
+from qdp_plugins.qiskit.translation.program import Program, Values
 
 MOST_WASTE = 64  # a run measures all its terms on all its rows: at most this many times what the pairs need
 

@@ -13,9 +13,9 @@ from qdp_plugins.core.gates import relabel
 from qdp_plugins.core.planner import PLANS_KEPT, Plan, make_plan
 from qdp_plugins.layers import Slot, Word
 from qdp_plugins.layers.bits import pick_bits
-from qdp_plugins.qiskit.constants import Constant
-from qdp_plugins.qiskit.expressions import evaluate
-from qdp_plugins.qiskit.lowering import Bit, Derived, Lowered
+from qdp_plugins.qiskit.translation.constants import Constant
+from qdp_plugins.qiskit.translation.expressions import evaluate
+from qdp_plugins.qiskit.translation.lowering import Bit, Derived, Lowered
 
 
 class Roles(NamedTuple):

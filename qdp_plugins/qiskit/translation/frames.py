@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 import numpy as np
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
-from qdp_plugins.qiskit.operations import BASIS_GATES, PLAIN, Op
+from qdp_plugins.qiskit.translation.operations import BASIS_GATES, PLAIN, Op
 
 Frame = tuple[tuple[complex, ...], ...]  # a Clifford gate's matrix. With their phases there are 192.
 
