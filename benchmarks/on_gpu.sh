@@ -5,7 +5,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 logs=${1:-build/gpu}
 mkdir -p "$logs"
-export QDP_REQUIRE_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false
+export QDP_REQUIRE_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384
 status=0
 
 part() { # name, seconds, command

@@ -12,6 +12,7 @@ import torch
 from qdp_plugins.backends import Backend
 
 BACKENDS = ("triton", "torch")
+CPU = torch.device("cpu")
 TILE_QUBITS = 12  # the most qubits that one Triton program holds in registers
 
 
@@ -58,7 +59,10 @@ def as_complex_dtype(dtype: Any) -> torch.dtype:
 
 
 def default_device() -> torch.device:
-    return torch.device("cuda", torch.cuda.current_device()) if _has_gpu() else torch.device("cpu")
+    """The current GPU, if there is one. A process forked from one that has used CUDA cannot use it."""
+    if _has_gpu() and not torch.cuda._is_in_bad_fork():
+        return torch.device("cuda", torch.cuda.current_device())
+    return CPU
 
 
 def as_device(device: Any) -> torch.device:
@@ -67,13 +71,13 @@ def as_device(device: Any) -> torch.device:
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"Unknown device {device!r}. Use 'cpu', 'cuda' or 'cuda:N'.") from error
     if device.type != "cuda":
-        return torch.device(device.type) if device.type == "cpu" else device
+        return CPU if device.type == "cpu" else device
     if (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(
             f"Device '{device}' was asked for, but torch sees {torch.cuda.device_count()} GPUs. "
             "Leave the device out to use the best one present."
         )
-    return default_device() if device.index is None else device
+    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
 
 
 @cache

@@ -1,0 +1,57 @@
+"""What the Triton backend costs the host, measured with no GPU: `python -m benchmarks.host`.
+
+Kernels are compiled for sm_90 into an empty cache. Calls then go as far as Triton's cache lookup, and stop short of
+the driver's launch.
+"""
+
+import os
+import tempfile
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import pennylane as qml
+import torch
+import triton
+
+import qdp_plugins as qdp
+from benchmarks import encode, training
+from benchmarks.harness import median_ms, timed
+from tests.triton.ahead_of_time import GPUS, AbsentDriver
+
+
+def calls() -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for n, rows in [(4, 32), (8, 256), (12, 256), (16, 4)]:
+        device = qml.device("qdp.gpu", wires=n, torch_device="cpu", validate=False)
+        found[f"Training step {n}x{rows}"] = training.step(
+            qml.QNode(training.templates, device), *training.inputs(n, rows)
+        )
+    idle = qml.QNode(training.templates, training.IdleDevice(4))
+    found["Do-nothing device 4x32"] = training.step(idle, *training.inputs(4, 32))
+    for name in ("amplitude", "basis", "angle", "iqp"):
+        x = encode.features(name, 8, 64, torch.float32)
+        found[f"Encode {name} 8x64"] = partial(qdp.encode, x, name, 8, dtype=torch.complex64, validate=False)
+    return found
+
+
+def main() -> None:
+    triton.runtime.driver.set_active(AbsentDriver(GPUS["sm_90"]))
+    run = triton.JITFunction.run
+
+    def without_launch(*arguments: Any, warmup: bool, **options: Any) -> Any:
+        return run(*arguments, warmup=True, enable_fp_fusion=True, **options)
+
+    print("| Call | First, with an empty cache, s | Warm, µs |\n|---|---|---|")
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache),
+        mock.patch.object(triton.JITFunction, "run", without_launch),
+        mock.patch("qdp_plugins.core.target.triton_obstacle", lambda device: None),
+    ):
+        for name, call in calls().items():
+            print(f"| {name} | {timed(call)[0] / 1e3:.1f} | {1e3 * median_ms(call, 0.5):.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
