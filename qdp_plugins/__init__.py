@@ -15,6 +15,8 @@ _HOMES = {"StateLoader": "data", "crosscheck": "api.crosscheck", "encode": "api.
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("qdp-plugins")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

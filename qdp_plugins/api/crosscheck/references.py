@@ -1,15 +1,16 @@
 """One row's state as a framework computes it, and how far from it a right answer may lie."""
 
 import math
-import sys
 from collections.abc import Mapping
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from qdp_plugins.api.binding import is_qiskit_circuit
+from qdp_plugins.extras import is_installed
 
 ROUNDING = {torch.complex64: 2e-6, torch.complex128: 1e-12}
 PER_RADIAN = 1e-15
@@ -55,11 +56,11 @@ class Reference(NamedTuple):
 
 def frameworks_for(encoding: Any) -> list[str]:
     """A user's circuit runs in its own framework, and a name in each one that is installed."""
-    if "qiskit" in sys.modules and isinstance(encoding, getattr(sys.modules["qiskit"], "QuantumCircuit", ())):
+    if is_qiskit_circuit(encoding):
         return ["qiskit"]
     if callable(encoding):
         return ["pennylane"]
-    if installed := [name for name in FRAMEWORKS if find_spec(name)]:
+    if installed := [name for name in FRAMEWORKS if is_installed(name)]:
         return installed
     raise ModuleNotFoundError(
         'A cross-check needs PennyLane or Qiskit. Install them with: pip install "qdp-plugins[pennylane,qiskit]"'
