@@ -4,7 +4,7 @@ The function always sees one row, so `x[i]` and `x[..., i]` mean the same. `torc
 all rows. Functions that vmap cannot follow are called row by row.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from qdp_plugins.pennylane.translation.binding import batch_size, bind
 from qdp_plugins.pennylane.translation.description import Description, Wires, describe
 from qdp_plugins.pennylane.translation.expansion import expanded
 
+CPU = torch.device("cpu")
 Recorder = Callable[[Any], Description]  # calls the function on features, and describes the gates that it applies
 
 
@@ -61,35 +62,38 @@ def _record_batch(function: Callable[..., Any], features: Tensor, weights: Seque
         gates = _record_batch(function, torch.cat([features, features.new_ones(1, features.shape[1])]), weights)
         pairs = zip(gates.roles, gates.values)
         return gates._replace(values=[v[:0] if getattr(v, "ndim", 0) > role.rank else v for role, v in pairs])
-    errors: list[Exception] = []
-    for attempt in _attempts(function, features, weights, errors):
+    errors: dict[Callable[..., Description], Exception] = {}  # the first of each way
+    for way, record, rows in _attempts(function, features, weights, errors):
         try:
-            return attempt()
+            return way(record, rows)
         except _BranchingError:
             raise
         except DeviceError as error:
             raise ValueError(f"An encoding must be made of unitary gates. {error}") from error
         except Exception as error:
-            errors.append(error)
+            errors.setdefault(way, error)
     check_features(features)
-    raise errors[3]  # that of the first call without vmap, which is about the function itself
+    raise errors[_row_by_row]  # without vmap, it is about the function itself
 
 
 def _attempts(
-    function: Callable[..., Any], features: Tensor, weights: Sequence[Any], errors: Sequence[Exception]
-) -> Iterator[Callable[[], Description]]:
-    # Angles such as x[i] * x[j] are derived in double precision, unless the function's own tensors refuse that.
-    wide = [_as_wide_tensor(value, features.device) for value in (features, *weights)]
-    yield partial(_all_rows_at_once, partial(_record, function, wide[1:]), wide[0])
-    yield partial(_all_rows_at_once, partial(_record, function, weights), features)
-    yield partial(_all_rows_at_once, lambda row: _record(function, wide[1:], row.as_subclass(_Row)), wide[0])
-    yield partial(_row_by_row, partial(_record, function, wide[1:]), wide[0])
-    yield partial(_row_by_row, partial(_record, function, weights), features)
-    if isinstance(errors[0], IndexError):  # written as x[:, i], which only a batch can mean
-        yield partial(_as_a_batch, partial(_record, function, wide[1:]), wide[0])
-        yield partial(_as_a_batch, partial(_record, function, weights), features)
+    function: Callable[..., Any], features: Tensor, weights: Sequence[Any], errors: Mapping[Any, Exception]
+) -> Iterator[tuple[Callable[..., Description], Recorder, Any]]:
+    """A way of calling the function, and its two arguments."""
+
+    def forms() -> Iterator[tuple[Recorder, Tensor]]:
+        """Angles are derived in double precision on the device, unless the function's own tensors refuse that."""
+        for rows in map(features.to, dict.fromkeys([features.device, CPU])):
+            wide, *others = (_as_wide_tensor(value, rows.device) for value in (rows, *weights))
+            yield partial(_record, function, others), wide
+            yield partial(_record, function, weights), rows
+
+    for way in (_all_rows_at_once, _all_rows_for_numpy, _row_by_row):
+        yield from ((way, *form) for form in forms())
+    if isinstance(errors[_all_rows_at_once], IndexError):  # written as x[:, i], which only a batch can mean
+        yield from ((_as_a_batch, *form) for form in forms())
     if not is_traced(features):
-        yield partial(_row_by_row, partial(_record, function, weights), wide[0].numpy(force=True))
+        yield _row_by_row, partial(_record, function, weights), _as_wide_tensor(features, CPU).numpy(force=True)
 
 
 def _as_wide_tensor(value: Any, device: torch.device) -> Any:
@@ -134,6 +138,10 @@ class _Row(Tensor):
         if self.requires_grad:
             raise ValueError("A Python float has no gradient. Use torch's functions on the features, and not math's.")
         return super().__float__()
+
+
+def _all_rows_for_numpy(record: Recorder, features: Tensor) -> Description:
+    return _all_rows_at_once(lambda row: record(row.as_subclass(_Row)), features)
 
 
 class _BranchingError(ValueError):

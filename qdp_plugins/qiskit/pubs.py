@@ -1,7 +1,7 @@
 """What the primitives share: pubs gathered by circuit, and a job that has already finished."""
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,17 +74,22 @@ def gather(pubs: Iterable[Any], coerce: Callable[[Any], Any], values_at: int) ->
 
     Pubs that differ only in the numbers of an array are coerced once: parameter shifts come by the thousand.
     """
-    pubs = list(pubs)  # all stay alive, so no id is used twice
+
+    def coerced(item: Any) -> Any:
+        _require_real(_values_of(item, values_at))
+        return coerce(item)
+
+    # All stay alive, so no id is used twice. A generator may change an object between the pubs that hold it.
+    pubs = list(pubs if isinstance(pubs, Sequence) else map(coerced, pubs))
     models: dict[Any, Any] = {}
     batches: dict[int, Batch] = {}
     entries = []
     for k, item in enumerate(pubs):
-        given: Any = item[values_at] if isinstance(item, tuple | list) and len(item) > values_at else None
+        given = _values_of(item, values_at)
         plain = type(given) is np.ndarray and given.dtype == float
         key = (given.shape, *(id(part) for part in item if part is not given)) if plain else k
         if key not in models:
-            _require_real(given)
-            models[key] = coerce(item)
+            models[key] = coerced(item)
         pub = models[key]
         if id(pub.circuit) not in batches:
             batches[id(pub.circuit)] = Batch(pub.circuit)
@@ -93,6 +98,10 @@ def gather(pubs: Iterable[Any], coerce: Callable[[Any], Any], values_at: int) ->
         start = batch.add(block.reshape(bindings.size, len(batch.program.parameters)), given if plain else bindings, k)
         entries.append(Entry(pub, batch, start))
     return entries
+
+
+def _values_of(pub: Any, at: int) -> Any:
+    return pub[at] if isinstance(pub, tuple | list) and len(pub) > at else None
 
 
 def _require_real(values: Any) -> None:

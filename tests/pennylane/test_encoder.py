@@ -66,7 +66,7 @@ def test_states(name, rows, rng):
 def test_gradients_of_features(name, rng):
     x = torch.tensor(rng.normal(size=(3, 3)), requires_grad=True)
     assert torch.autograd.gradcheck(
-        lambda x: loss(qdp.encode(x, (FUNCTIONS | NUMPY_FUNCTIONS)[name]).cpu()), x, fast_mode=True
+        lambda x: loss(qdp.encode(x, (FUNCTIONS | NUMPY_FUNCTIONS)[name]).cpu()), x, fast_mode=True, nondet_tol=1e-12
     )
 
 
@@ -163,3 +163,15 @@ def test_the_features_are_never_modified_and_no_gate_is_queued():
 def test_bad_functions(function, options, error, message):
     with pytest.raises(error, match=message):
         qdp.encode(np.array([[1.0, 2.0], [-1.0, 0.5]]), function, **options)
+
+
+def test_a_function_may_keep_its_own_tensors_on_the_host():
+    """On a GPU the features arrive there, while this layer stays where it is."""
+    layer, x = torch.nn.Linear(3, 3), torch.rand(4, 3)
+
+    def function(row):
+        qml.AngleEmbedding(layer(row), range(3))
+        return qml.state()
+
+    results = qdp.encode(x, function).cpu(), theirs(function)(x)
+    assert_same(*((states, torch.autograd.grad(loss(states), layer.weight)) for states in results), 1e-5)

@@ -272,3 +272,15 @@ def test_graph_decomposition():
         assert_same(ours(circuit)(), want)
     finally:
         qml.decomposition.disable_graph()
+
+
+def test_a_subclass_of_a_controlled_gate_means_its_own_matrix():
+    class Turned(qml.CRX):
+        compute_matrix = staticmethod(qml.CRY.compute_matrix)
+
+    def circuit(angle):
+        scramble(range(3))
+        Turned(angle, [2, 0])
+        return qml.state()
+
+    assert_gradients_match(circuit, np.array(0.7))

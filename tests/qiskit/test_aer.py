@@ -1,11 +1,17 @@
 """The pass hands Aer the state that the gate would have prepared."""
 
+import sys
+import threading
+from multiprocessing import active_children
+
 import numpy as np
 import pytest
+import torch
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import ParameterVector, library
 from qiskit.quantum_info import Statevector
 from qiskit.transpiler import PassManager, generate_preset_pass_manager
+from qiskit.utils import should_run_in_parallel
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, pauli_error
 
@@ -66,3 +72,19 @@ def test_an_unbound_gate_is_left_to_its_definition():
     circuit.append(QdpStatePrep(ParameterVector("x", 2), "angle"), [0, 1])
     assert QdpInitializePass()(circuit) == circuit
     assert transpile(circuit, AerSimulator()).count_ops() == {"ry": 2}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Qiskit forks only there")
+def test_the_pass_runs_in_the_transpilers_worker_processes(request):
+    threads, others = torch.get_num_threads(), set(active_children())
+    watchdog = threading.Timer(60, lambda: [worker.kill() for worker in set(active_children()) - others])
+    request.addfinalizer(lambda: (torch.set_num_threads(threads), watchdog.cancel()))
+    watchdog.start()
+    torch.set_num_threads(2)
+    circuit = QuantumCircuit(16)
+    circuit.append(QdpStatePrep(np.linspace(0, 1, 16), "zz-feature-map"), range(16))
+    want = statevector(circuit).data  # starts torch's threads, or the GPU, which a forked process cannot use
+    with should_run_in_parallel.override(True):
+        results = PassManager(QdpInitializePass()).run([circuit, circuit], num_processes=2)
+    for result in results:
+        np.testing.assert_allclose(result.data[0].params, want, atol=1e-12)

@@ -21,8 +21,8 @@ from qdp_plugins.qiskit import (
     QdpSampler,
     QdpSamplerGradient,
     QdpStatePrep,
-    jacobians,
 )
+from qdp_plugins.qiskit.readout import jacobians
 
 Z = SparsePauliOp("Z")
 OBSERVABLES = [SparsePauliOp("ZIZ"), SparsePauliOp(["XYI", "IZX", "III"], [0.5, -1, 2])]

@@ -350,3 +350,13 @@ def test_an_empty_circuit_and_single_precision():
     state = statevector(circuit, dtype="complex64")
     assert sum(state.sample_counts(10).values()) == 10
     assert 1e-10 < np.linalg.norm(state.data - Statevector(circuit).data) < 2e-6
+
+
+def test_a_subclass_of_a_library_gate_means_its_own_matrix():
+    class Other(library.QFTGate):
+        def __array__(self, dtype=None, copy=None):
+            return random_unitary(4, seed=0).data
+
+    circuit = scrambled(3)
+    circuit.append(Other(2), [2, 0])
+    np.testing.assert_allclose(statevector(circuit).data, Statevector(circuit).data, atol=1e-12)

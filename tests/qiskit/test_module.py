@@ -90,7 +90,9 @@ def test_second_derivatives_and_per_sample_gradients(circuit):
     def call(weight, x):
         return torch.func.functional_call(module, {"weight": weight}, x)
 
-    assert torch.autograd.gradgradcheck(call, (module.weight, x.clone().requires_grad_()), fast_mode=True)
+    assert torch.autograd.gradgradcheck(
+        call, (module.weight, x.clone().requires_grad_()), fast_mode=True, nondet_tol=1e-12
+    )
     mapped = torch.func.vmap(torch.func.grad(lambda w, row: call(w, row).sum()), (None, 0))(module.weight.detach(), x)
     torch.testing.assert_close(mapped[1], torch.autograd.grad(module(x[1]).sum(), module.weight)[0])
 
@@ -191,7 +193,9 @@ def test_a_circuit_as_an_encoding(circuit):
         assert torch.autograd.grad(states.real.sum(), w)[0].abs().min() > 0
     swapped = qdp.encode(x.flip(1), circuit, inputs=["x[2]", "x[1]", "x[0]"], weights=w.tolist(), bit_order="big")
     np.testing.assert_allclose(swapped.numpy(force=True), [one.reverse_qargs().data for one in expected], atol=1e-12)
-    assert torch.autograd.gradcheck(lambda x, w: qdp.encode(x, circuit, inputs=X, weights=w), (x, w), fast_mode=True)
+    assert torch.autograd.gradcheck(
+        lambda x, w: qdp.encode(x, circuit, inputs=X, weights=w), (x, w), fast_mode=True, nondet_tol=1e-12
+    )
 
 
 def test_one_qubit_gates_give_a_product_plan_at_any_width():

@@ -17,7 +17,8 @@ from qiskit.providers import JobStatus
 from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp, Statevector, random_pauli_list
 
 from qdp_plugins.core import memory
-from qdp_plugins.qiskit import QdpEstimator, QdpSampler, QdpStatePrep, readout
+from qdp_plugins.qiskit import QdpEstimator, QdpSampler, QdpStatePrep
+from qdp_plugins.qiskit.readout import outcomes
 from qdp_plugins.qiskit.translation.program import Program
 
 OBSERVABLES = ["ZZI", Pauli("-XYZ"), SparsePauliOp(["IIX", "ZIZ", "III"], [0.5, -2, 3]), {"YYI": 0.25, "IIZ": 1}]
@@ -167,7 +168,7 @@ def scattered():
 
 @pytest.mark.parametrize("seed", [lambda: 7, lambda: np.random.default_rng(7)], ids=["integer", "generator"])
 def test_sampler_gives_stocks_shots(circuit, seed, monkeypatch):
-    monkeypatch.setattr(readout, "MOST_HELD", 100)
+    monkeypatch.setattr(outcomes, "MOST_HELD", 100)
     circuit.measure_all()
     wide, table = random_circuit(10, 2, seed=1, measure=True), values(2, 3)
     pubs = [(circuit, table), wide, (scattered(), values(2, width=10), 9), (circuit, table, 5), (circuit, values())]
@@ -300,3 +301,13 @@ def test_jobs_primitives_and_results_travel(circuit):
                 assert_same_results(result, job.result())
         with torch.device("meta"):  # a tensor made without a device would fail
             assert_same_results(primitive.run([pub]).result(), job.result())
+
+
+def test_a_generator_may_reuse_its_list_of_observables(circuit):
+    def pubs():
+        observables, values = [None], np.linspace(0, 1, circuit.num_parameters)
+        for observables[0] in ("ZZI", "XII"):
+            yield circuit, observables, values
+
+    got, want = ([r.data.evs for r in kind().run(pubs()).result()] for kind in (QdpEstimator, StatevectorEstimator))
+    np.testing.assert_allclose(got, want, atol=1e-12)

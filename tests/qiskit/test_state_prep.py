@@ -14,7 +14,8 @@ from qiskit.circuit import Gate, Parameter, ParameterVector, library
 from qiskit.quantum_info import Operator, Statevector
 
 import qdp_plugins as qdp
-from qdp_plugins.qiskit import QdpStatePrep, definitions, statevector
+from qdp_plugins.qiskit import QdpStatePrep, statevector
+from qdp_plugins.qiskit.state_prep import definitions
 
 ROW = [0.3, -0.7, 1.9]
 

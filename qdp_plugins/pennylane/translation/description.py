@@ -99,10 +99,10 @@ def is_load(op: Operator) -> bool:
 
 
 def _unwrapped(op: Operator) -> tuple[Operator, Controls, bool]:
-    """The operation inside all controls and adjoints, which commute with each other."""
+    """The operation inside all controls and adjoints, which commute. A user's subclass need not be one."""
     controls: Controls = ()
     adjoint = False
-    while type(op) not in RULES and isinstance(op, Adjoint | Controlled):
+    while type(op) not in RULES and isinstance(op, Adjoint | Controlled) and op.__module__.startswith("pennylane."):
         if isinstance(op, Adjoint):
             adjoint = not adjoint
         else:

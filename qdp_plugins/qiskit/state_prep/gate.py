@@ -3,6 +3,7 @@
 import cmath
 import copy
 import hashlib
+import os
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -217,3 +218,13 @@ def _as_row(features: Any) -> np.ndarray:
     row = numbers.to("cpu", torch.complex128 if numbers.is_complex() else torch.float64).numpy(force=True).flatten()
     row.flags.writeable = False
     return row
+
+
+def _drop_threads_in_workers() -> None:
+    """The transpiler forks for a list of circuits, and torch would wait for ever on its parent's threads."""
+    if os.environ.get("QISKIT_IN_PARALLEL") == "TRUE":
+        torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_threads_in_workers)

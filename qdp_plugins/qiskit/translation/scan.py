@@ -71,10 +71,12 @@ class Scan:
             self._gate(GlobalPhaseGate(circuit.global_phase), (), (), context)
         for item in reversed(circuit.data) if context.inverse else circuit.data:
             name, on = item.name, tuple(map(qubit_at, item.qubits))
-            if few_controls and name in LOWERED and item.is_standard_gate():
-                self._standard(name, on, context, item.params)
-            else:
+            if not (few_controls and name in LOWERED and item.is_standard_gate()):
                 self._operation(item.operation, on, tuple(map(clbit_at, item.clbits)), context)
+            elif name in BASIS_GATES:
+                self._standard(name, on, context, item.params)
+            elif name != "id":
+                self._add(name, on, context, item.params)
 
     def _standard(self, name: str, qubits: Qubits, context: Context, params: Sequence[Any]) -> None:
         if name in ("u", "u3") and type(params[0]) is float and not params[0]:  # how the transpiler writes P
@@ -107,8 +109,7 @@ class Scan:
             operation = QdpStatePrep(operation.params)
         elif type(operation) is Gate and operation.definition is None:
             operation = QdpStatePrep.from_gate(operation) or operation
-        handler = next((_HANDLERS[kind] for kind in type(operation).__mro__ if kind in _HANDLERS), Scan._gate)
-        handler(self, operation, qubits, clbits, context)
+        _handler(type(operation))(self, operation, qubits, clbits, context)
 
     def _gate(self, gate: Any, qubits: Qubits, clbits: Qubits, context: Context) -> None:
         """As Qiskit's simulators do: the matrix if there is one, else the definition."""
@@ -278,7 +279,21 @@ def _holds_amplitudes(preparation: Initialize | StatePreparation) -> bool:
     return len(preparation.params) > 1 and not isinstance(preparation.params[0], str)
 
 
-_HANDLERS: dict[type, Callable[[Scan, Any, Qubits, Qubits, Context], None]] = {
+Handler = Callable[[Scan, Any, Qubits, Qubits, Context], None]
+
+
+def _handler(kind: type) -> Handler:
+    """That of the nearest base class, unless a user's class on the way says for itself what it does."""
+    for base in kind.__mro__:
+        if base in _HANDLERS:
+            return _HANDLERS[base]
+        if vars(base).keys() & _MEANING and not str(base.__module__).startswith("qiskit."):
+            break
+    return Scan._gate
+
+
+_MEANING = {"__array__", "to_matrix", "_define", "definition"}
+_HANDLERS: dict[type, Handler] = {
     AnnotatedOperation: Scan._annotated,
     Barrier: Scan._skip,
     Clifford: Scan._clifford,
