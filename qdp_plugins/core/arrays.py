@@ -49,8 +49,7 @@ def _is_on_gpu(data: Any) -> bool:
 
 def _is_mixed_frame(data: Any) -> bool:
     """Whether these are numeric pandas columns that NumPy would box value by value: flags, or nullable numbers."""
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(data, pandas.DataFrame):
+    if not isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ())):
         return False
     dtypes = set(data.dtypes)
     boxed = any(dtype.kind == "b" or not isinstance(dtype, np.dtype) for dtype in dtypes)

@@ -64,12 +64,15 @@ def measure_in_chunks(
 
     _require_room(circuit.take(slice(1)), target, copies)
     first = piece(slice(1))
-    total = circuit.rows * sum(part.nbytes for part in first)
+    total = (1 + traced) * circuit.rows * sum(part.nbytes for part in first)  # with its gradient
     what = f"The result for {circuit.rows:,} rows of {plan.num_qubits} qubits"
     memory.require(total + _size(plan, 1, target, copies), target.device, what, "Pass fewer rows at a time.")
-    step = max(1, (memory.available(target.device) - total) // 2 // _size(plan, 1, target, copies, spare=False))
+    step = max(1, (memory.available(target.device) - total) // 2 // _size(plan, 1, target, copies))
+    later = [slice(start, start + step) for start in range(1, circuit.rows, step)]
+    if traced:  # the backward pass of an assignment would copy the whole gradient for each chunk
+        return [torch.cat(parts) for parts in zip(first, *map(piece, later))]
     results = [part.new_empty(circuit.rows, *part.shape[1:]) for part in first]
-    for rows in [slice(1), *(slice(start, start + step) for start in range(1, circuit.rows, step))]:
+    for rows in [slice(1), *later]:
         for result, part in zip(results, piece(rows) if rows.start else first):
             result[rows] = part
     return results
@@ -150,12 +153,12 @@ def _copies(plan: Plan, backward: bool = False) -> int:
         written_once = not plan.steps and [load.qubits for load in plan.loads] == [tuple(range(plan.num_qubits))]
         kept = sum(isinstance(step, Dense) and not step.unitary for step in plan.steps)
         forward = 1 if in_place or written_once else 2 if first else 4
-        plan.derived[key] = 4 + 2 * plan.exposes_state + 2 * bool(plan.loads) + kept if backward else forward
+        plan.derived[key] = 4 + 3 * plan.exposes_state + 2 * bool(plan.loads) + kept if backward else forward
     return plan.derived[key]
 
 
-def _size(plan: Plan, rows: int, target: Target, copies: int, spare: bool = True) -> int:
-    scratch = target.backend.scratch_states(plan.num_qubits, rows, target.device) if spare else 0
+def _size(plan: Plan, rows: int, target: Target, copies: int) -> int:
+    scratch = target.backend.scratch_states(plan.num_qubits, rows, target.device)
     return (rows * copies + scratch) * target.dtype.itemsize << plan.num_qubits
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from qdp_plugins.core.caches import count_plan
 from qdp_plugins.core.fusion import Fuser
 from qdp_plugins.layers import Dense, Fourier, Layer, Load, Local, Permute, Phase, Word, mask_of
 from qdp_plugins.layers.bits import combine, transposed
 from qdp_plugins.layers.fused import Block, Stage
 
-PLANS_KEPT = 256  # the size of each cache of plans
 STAGES_PER_BLOCK = 32  # a block's gate tables exist all at once, so this keeps memory flat in depth
 
 Step = Block | Dense | Fourier
@@ -42,6 +42,7 @@ class Plan:
 
 def make_plan(num_qubits: int, layers: Iterable[Layer], words: Sequence[Word] = (), states: bool = True) -> Plan:
     layers = tuple(layers)
+    count_plan(len(words) + sum(map(_gate_count, layers)))
     loads = _hoisted_loads(layers)
     steps: list[Step] = []
     fuser = Fuser(num_qubits, not loads, states)
@@ -61,6 +62,13 @@ def make_plan(num_qubits: int, layers: Iterable[Layer], words: Sequence[Word] = 
             last = Block(num_qubits, (Stage({}, 0, (), None),), fresh=False)
         steps.append(_measuring(last, parities, keep_state=states or len(parities) < len(words)))
     return Plan(num_qubits, layers, tuple(words), states, loads, tuple(steps))
+
+
+def _gate_count(layer: Layer) -> int:
+    match layer:
+        case Local(gates) | Phase(gates) | Permute(gates):
+            return len(gates)
+    return 1
 
 
 def _hoisted_loads(layers: Sequence[Layer]) -> tuple[Load, ...]:

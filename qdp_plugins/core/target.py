@@ -4,12 +4,12 @@ import os
 import shutil
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NamedTuple, cast
 
 import torch
 
 from qdp_plugins.backends import Backend
+from qdp_plugins.extras import is_installed
 
 BACKENDS = ("triton", "torch")
 CPU = torch.device("cpu")
@@ -110,7 +110,7 @@ def triton_obstacle(device: torch.device) -> str | None:
 
 @cache
 def _missing_tool(needs_compiler: bool) -> str | None:
-    if find_spec("triton") is None:
+    if not is_installed("triton"):
         return "Triton is not installed"
     if needs_compiler and not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         return "Triton needs a C compiler to launch kernels, and neither gcc nor clang is on the PATH"

@@ -11,6 +11,7 @@ from qdp_plugins.backends import Pair, Program, Values
 from qdp_plugins.backends import torch as torch_backend
 from qdp_plugins.backends.axes import fourier
 from qdp_plugins.backends.torch.dense import dense_gradient
+from qdp_plugins.core import memory
 from qdp_plugins.core.planner import Plan
 from qdp_plugins.core.target import Target
 from qdp_plugins.layers import Dense, Fourier
@@ -66,6 +67,7 @@ class Walk:
     ) -> list[Tensor | None]:
         """Gradients of the wanted inputs, given those of the state (`cotangent`) and of the Z words (`weights`)."""
         steps = self.plan.steps
+        self._require_room(carries=len(steps) > 1 or wanted[2])
         pair = Pair(self.state if state is None else state, cotangent)
         self.state = None  # handed over, so that its memory serves the walk back; a second pass computes it again
         if pair.state is None or (not self.kept and any(isinstance(s, Dense) and not s.unitary for s in steps)):
@@ -85,6 +87,14 @@ class Walk:
                 self._undo_dense(k, step, inputs, pair, grads if wanted[FIRST_OPERAND + step.operand] else None)
         grads[2] = pair.cotangent if wanted[2] else None
         return [None if grad is None else grad.to(tensor.dtype) for grad, tensor in zip(grads, inputs)]
+
+    def _require_room(self, carries: bool) -> None:
+        """A state that fitted may have left no room for its gradient."""
+        n, (dtype, device, *_) = self.plan.num_qubits, self.target
+        states = 2 * carries * self.rows + 3 * self.target.backend.scratch_states(n, self.rows, device) // 2
+        if not memory.fits(size := states * dtype.itemsize << n, device):
+            what = f"The gradient of {self.rows:,} x {n} qubits"
+            memory.require(size, device, what, "Use fewer rows or qubits at a time, or single precision.")
 
     def _undo_dense(self, k: int, step: Dense, inputs: Inputs, pair: Pair, grads: list[Any] | None) -> None:
         undo, dense = _matrix(step, inputs).mH, self.target.backend.dense

@@ -3,16 +3,17 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from qdp_plugins.core import memory
+from qdp_plugins.core.caches import plan_cache
 from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.core.gates import global_phase, relabel
-from qdp_plugins.core.planner import PLANS_KEPT, Plan, make_plan
+from qdp_plugins.core.planner import Plan, make_plan
 from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings.catalogue import CATALOGUE
 from qdp_plugins.encodings.data_maps import Derived, derive, with_derived
@@ -84,7 +85,7 @@ def find_encoding(
         return _cached(name, width, num_qubits, bit_order)
     settled = {key: check.frozen(value) for key, value in options.items()}
     # A function's answer may change between calls, and it decides the structure.
-    build = _cached.__wrapped__ if callable(settled.get("entanglement")) else _cached
+    build = inspect.unwrap(_cached) if callable(settled.get("entanglement")) else _cached
     return build(name, width, num_qubits, bit_order, **settled)
 
 
@@ -100,7 +101,7 @@ def option_names(name: str) -> list[str]:
     return list(inspect.signature(CATALOGUE[check.one_of("encoding", name, CATALOGUE)].layers).parameters)[1:]
 
 
-@lru_cache(maxsize=PLANS_KEPT, typed=True)
+@plan_cache
 def _cached(name: str, width: int, num_qubits: int | None, bit_order: str | None, /, **options: Any) -> Encoding:
     known = option_names(name)
     for key in options:
@@ -115,7 +116,7 @@ def _cached(name: str, width: int, num_qubits: int | None, bit_order: str | None
     return Encoding(name, width, num_qubits, bit_order or entry.bit_order, layers, tuple(features.derived))
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def _planned(num_qubits: int, layers: tuple[Layer, ...], reverse: bool) -> Plan:
     """Keyed by the layers, so that a lambda written afresh in each call does not cost a new plan."""
     return make_plan(num_qubits, relabel(layers, lambda qubit: num_qubits - 1 - qubit) if reverse else layers)

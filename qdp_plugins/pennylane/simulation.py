@@ -1,7 +1,6 @@
 """Runs one preprocessed tape: describe it, compute the states in the core, read them, and hand the results back."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -15,10 +14,10 @@ from torch import Tensor
 
 from qdp_plugins.core import memory
 from qdp_plugins.core.arrays import has_nan
+from qdp_plugins.core.caches import plan_cache
 from qdp_plugins.core.circuit import Outcome
 from qdp_plugins.core.execution import compute_states, measure_in_chunks
 from qdp_plugins.core.measurements import probabilities
-from qdp_plugins.core.planner import PLANS_KEPT
 from qdp_plugins.core.target import Target, resolve_target
 from qdp_plugins.layers import Word
 from qdp_plugins.pennylane.interfaces import find_framework, find_precision, framework_of, to_host, to_interface
@@ -46,7 +45,7 @@ def simulate(tape: QuantumScript, settings: Settings) -> Any:
     return _sampled(tape, settings) if tape.shots else _exact(tape, settings)
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def wire_order(used: Wires, measured: tuple[Wires, ...], device: Wires | None) -> tuple[Wires, Wires]:
     """The wires to simulate, and those that a measurement without wires stands for. Idle wires cost nothing."""
     read = dict.fromkeys(wire for wires in measured for wire in wires)

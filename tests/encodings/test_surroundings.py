@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import qdp_plugins as qdp
-from qdp_plugins.core.planner import PLANS_KEPT
+from qdp_plugins.core.caches import PLANS_KEPT, empty_caches
 from qdp_plugins.encodings import encoding, find_encoding
 from tests.encodings.samples import NAMES, distance, sample
 
@@ -25,8 +25,7 @@ CASES = [
 @pytest.fixture
 def cold():
     """Tables are built on first use, so that is where a device can be forgotten."""
-    encoding._cached.cache_clear()
-    encoding._planned.cache_clear()
+    empty_caches()
 
 
 def states_and_gradient(x, name, **options):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qdp_plugins.backends import Pair
 from qdp_plugins.backends.tensors import matmul, table
 
 GROUP_QUBITS = 4  # a 16x16 product takes about as long as two passes over the state
@@ -79,9 +80,9 @@ def apply(matrix: Tensor, state: Tensor, group: Group, is_real: bool) -> Tensor:
     return result.reshape(state.shape)
 
 
-def outer_sums(state: Tensor, cotangent: Tensor, group: Group, rows: int) -> Tensor:
+def outer_sums(pair: Pair, group: Group, rows: int) -> Tensor:
     """[rows or 1, 2^width, 2^width]: |state><cotangent|, traced over the other qubits."""
-    ket, bra = group.of(state, rows), group.of(cotangent, rows)
+    ket, bra = group.of(pair.state, rows), group.of(pair.cotangent, rows)
     if group.low == 0:
         return matmul(ket[..., 0].mT, bra[..., 0].conj())
     sums = matmul(ket, bra.mH)

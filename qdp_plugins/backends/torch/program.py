@@ -174,14 +174,19 @@ class Program:
         if weights is not None and self.parities is not None:
             seed = pair.state * self.parities.spread(2 * weights.double()).to(weights.dtype)
             pair.cotangent = seed if pair.cotangent is None else seed + pair.cotangent
-        wanted = {per_row: bank.gates.halves.are_wanted(sums) for per_row, bank in self.banks.items()}
-        outer: dict[bool, list[Tensor]] = {per_row: [] for per_row in self.banks}
+        # Made beforehand: small tensors kept between the states' blocks would stop malloc from reusing those.
+        outer = {
+            per_row: pair.state.new_zeros(len(cells[0]), len(cells), *cells[0].shape[1:])
+            for per_row, cells in tables.matrices.items()
+            if self.banks[per_row].gates.halves.are_wanted(sums)
+        }
         for op in reversed(self.ops):
             match op:
                 case _Rotate(group, per_row):
                     matrix = tables.matrix(op).mH.resolve_conj()
-                    if wanted[per_row]:
-                        outer[per_row].append(self._outer(pair, group, len(matrix), self.banks[per_row].width))
+                    if per_row in outer:
+                        size = 1 << group.width
+                        outer[per_row][:, op.cell, :size, :size] = local.outer_sums(pair, group, len(matrix))
                     pair.apply(partial(local.apply, matrix, group=group, is_real=op.is_real))
                 case _Hadamard(group, matrix):
                     pair.apply(partial(local.apply, matrix, group=group, is_real=True))
@@ -193,15 +198,9 @@ class Program:
                     factors = [factor.conj_physical() for factor in op.factors(values, self.dtype)]
                     pair.apply(partial(op.apply, factors))
         for per_row, some in outer.items():
-            if some:
-                torque = local.torques(torch.stack(some[::-1], 1)).flatten(1, 2).permute(2, 0, 1).double()
-                self.banks[per_row].gates.deposit(torque, tables.prepared[per_row], values, sums)
+            torque = local.torques(some).flatten(1, 2).permute(2, 0, 1).double()
+            self.banks[per_row].gates.deposit(torque, tables.prepared[per_row], values, sums)
         if self.start is not None and tables.start is not None and self.start.halves.are_wanted(sums):
             rows = tables.start.column.shape[1]
-            torque = torch.cat([local.torques(self._outer(pair, g, rows, g.width)) for g in self.groups], 1)
+            torque = torch.cat([local.torques(local.outer_sums(pair, g, rows)) for g in self.groups], 1)
             self.start.deposit(torque.permute(2, 0, 1).double(), tables.start, values, sums)
-
-    @staticmethod
-    def _outer(pair: Pair, group: Group, rows: int, width: int) -> Tensor:
-        sums, spare = local.outer_sums(pair.state, pair.cotangent, group, rows), (1 << width) - (1 << group.width)
-        return torch.nn.functional.pad(sums, (0, spare, 0, spare)) if spare else sums

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -14,9 +14,9 @@ from torch import Tensor
 
 from qdp_plugins.backends.axes import to_last
 from qdp_plugins.core.arrays import as_tensor
+from qdp_plugins.core.caches import plan_cache
 from qdp_plugins.core.circuit import Outcome
 from qdp_plugins.core.measurements import density_matrix, probabilities
-from qdp_plugins.core.planner import PLANS_KEPT
 from qdp_plugins.core.target import Target
 from qdp_plugins.layers import Word
 from qdp_plugins.pennylane.readout import observables
@@ -193,7 +193,7 @@ class Readout:
         return Reader(lambda frame: first(frame) + second(frame) - both(frame))
 
 
-find_readout = lru_cache(maxsize=PLANS_KEPT)(Readout)
+find_readout = plan_cache(Readout)
 
 
 def _scaled(scalars: Sequence[int], tree: Tree) -> Tree:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -11,9 +10,10 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.core.arrays import as_floats, as_tensor
+from qdp_plugins.core.caches import plan_cache
 from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.core.gates import controlled, inverse
-from qdp_plugins.core.planner import PLANS_KEPT, Plan, make_plan
+from qdp_plugins.core.planner import Plan, make_plan
 from qdp_plugins.layers import Angle, Layer, Word
 from qdp_plugins.pennylane.translation.description import Description, Structure, Wires
 from qdp_plugins.pennylane.translation.rules import Role
@@ -109,7 +109,7 @@ def _joined(parts: list[Tensor], axis: int, device: torch.device) -> Tensor | No
     return angles.real if angles.is_complex() else angles
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def _plan(
     structure: Structure,
     places: Sequence[Place],

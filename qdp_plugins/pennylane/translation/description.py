@@ -1,7 +1,6 @@
 """Splits operations into their structure, which keys the plan, and their numbers. This runs on every call."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from pennylane.operation import Operator
 from pennylane.ops import Adjoint, Controlled, Pow, Prod
 from torch import Tensor
 
-from qdp_plugins.core.planner import PLANS_KEPT
+from qdp_plugins.core.caches import plan_cache
 from qdp_plugins.pennylane.embedding import QdpAmplitudes, QdpEmbedding
 from qdp_plugins.pennylane.translation.gates import GATES
 from qdp_plugins.pennylane.translation.rules import Role, Rule
@@ -39,7 +38,7 @@ class Structure:
         self.postselects = any(instruction[0] is POSTSELECT for instruction in instructions)
 
 
-_structure = lru_cache(maxsize=PLANS_KEPT)(Structure)
+_structure = plan_cache(Structure)
 
 
 class Description(NamedTuple):

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from qdp_plugins.core.caches import plan_cache
 from qdp_plugins.core.gates import relabel
-from qdp_plugins.core.planner import PLANS_KEPT, Plan, make_plan
+from qdp_plugins.core.planner import Plan, make_plan
 from qdp_plugins.layers import Slot, Word
 from qdp_plugins.layers.bits import pick_bits
 from qdp_plugins.qiskit.translation.constants import Constant
@@ -114,10 +114,10 @@ class Layout:
         return per_row, shared
 
 
-find_layout = lru_cache(maxsize=PLANS_KEPT)(Layout)
+find_layout = plan_cache(Layout)
 
 
-@lru_cache(maxsize=PLANS_KEPT)
+@plan_cache
 def find_plan(layout: Layout, words: tuple[Word, ...], qubits: Sequence[int]) -> Plan:
     """A plan whose qubit k is the circuit's qubits[k]. Without words to measure, it gives the states."""
     place = {qubit: k for k, qubit in enumerate(qubits)}

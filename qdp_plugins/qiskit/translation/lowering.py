@@ -5,14 +5,13 @@ can express. Which columns differ by row is settled later, by the layout.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
+from qdp_plugins.core.caches import plan_cache
 from qdp_plugins.core.gates import controlled, fixed, flip_by, inverse, relabel
-from qdp_plugins.core.planner import PLANS_KEPT
 from qdp_plugins.encodings import Encoding
 from qdp_plugins.layers import Angle, Dense, Fourier, Layer, Load, Slot
 from qdp_plugins.qiskit.translation.evolution import Terms, evolution_layers
@@ -187,4 +186,4 @@ _RULES: dict[str, Callable[[Lowered, Qubits, list[Value], Any], list[Layer]]] = 
     "row by row": Lowered._row_by_row,
 }
 
-lower = lru_cache(maxsize=PLANS_KEPT)(Lowered)
+lower = plan_cache(Lowered)
