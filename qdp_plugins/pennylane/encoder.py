@@ -150,7 +150,7 @@ class _BranchingError(ValueError):
 
 def _row_by_row(record: Recorder, features: Any) -> Description:
     copies = (row.clone().as_subclass(_Row) if isinstance(row, Tensor) else row.copy() for row in features)
-    rows = [_one_row(record(row)) for row in copies]
+    rows = [_one_row(record(row)).for_any_matrices() for row in copies]
     for k, row in enumerate(rows):
         if row.structure.instructions != rows[0].structure.instructions:
             raise _BranchingError(

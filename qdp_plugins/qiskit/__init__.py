@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from qdp_plugins.extras import require
+from qdp_plugins.extras import is_installed, require
 
 require("qiskit", "qiskit")
 
@@ -40,12 +40,15 @@ _HOMES = {
     "QdpStatePrep": "state_prep",
     "statevector": "states",
 }
+_NEED_ML = ("gradients", "kernel")
+if not is_installed("qiskit_machine_learning"):  # so that `import *` and help() work without it
+    __all__ = [name for name in __all__ if _HOMES[name] not in _NEED_ML]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if _HOMES[name] in ("gradients", "kernel"):
+    if _HOMES[name] in _NEED_ML:
         require("qiskit_machine_learning", "qiskit-ml")
     globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     return globals()[name]

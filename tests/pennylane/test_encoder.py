@@ -175,3 +175,15 @@ def test_a_function_may_keep_its_own_tensors_on_the_host():
 
     results = qdp.encode(x, function).cpu(), theirs(function)(x)
     assert_same(*((states, torch.autograd.grad(loss(states), layer.weight)) for states in results), 1e-5)
+
+
+def test_rows_need_not_agree_on_what_only_pennylane_or_rounding_decides():
+    """Mottonen's circuit leaves out gates of angle 0, and a computed matrix is unitary only to some digit."""
+
+    def function(row):
+        qml.MottonenStatePreparation(row / row.norm(), [0, 1])
+        qml.QubitUnitary(qml.RX.compute_matrix(float(row[0])) * (1 + 1e-13 * float(row[1])), 0)
+        return qml.state()
+
+    x = torch.tensor([[1.0, 0, 0, 0], [1, 2, 3, 4], [-1, 2, 0, -3]], dtype=torch.float64)
+    assert_same(qdp.encode(x, function), torch.stack([theirs(function)(row) for row in x]))

@@ -284,3 +284,13 @@ def test_a_subclass_of_a_controlled_gate_means_its_own_matrix():
         return qml.state()
 
     assert_gradients_match(circuit, np.array(0.7))
+
+
+@pytest.mark.parametrize("used", [[1], [1, 2]], ids=["fresh wires", "a used wire"])
+def test_mottonen_preparation(rng, used):
+    def circuit(amplitudes):
+        scramble(used)
+        qml.MottonenStatePreparation(amplitudes, [2, 0])
+        return qml.state()
+
+    assert_gradients_match(circuit, random_state(rng, 4), wires=3)

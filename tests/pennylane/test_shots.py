@@ -7,7 +7,7 @@ import pytest
 import torch
 from jax.experimental import enable_x64
 
-from tests.pennylane.comparing import assert_same, leaves, ours, theirs
+from tests.pennylane.comparing import assert_same, leaves, ours, scramble, theirs
 from tests.pennylane.test_measurements import HERMITIAN, MEASUREMENTS, OBSERVABLES, feed_forward, measuring
 
 X, Z = qml.X, qml.Z
@@ -135,3 +135,13 @@ def test_torch_in_gives_torch_out(device):
         (device, torch.int64),
         (device, torch.float32),
     ]
+
+
+def test_factors_whose_product_alone_is_real():
+    def circuit():
+        scramble(range(2))
+        return qml.expval((1j * qml.X(0)) @ (1j * qml.Z(1)))
+
+    want = theirs(circuit)().real
+    assert abs(want) > 0.1
+    assert_same(qml.set_shots(ours(circuit, options={"seed": 0}), 100_000)(), want, 0.02)

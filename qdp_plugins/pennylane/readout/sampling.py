@@ -164,6 +164,8 @@ def _products(obs: Operator, split: bool, scale: Any = 1.0) -> Iterator[Sequence
             yield from _products(operand, split, scale)
     else:
         first, *rest = map(_factor, obs.operands if isinstance(obs, Prod) and not obs.has_overlapping_wires else [obs])
+        if rest and any(np.asarray(f.eigenvalues).imag.any() for f in (first, *rest)):  # only their product is real
+            first, rest = _factor(obs), []
         yield [first._replace(eigenvalues=np.real(scale * first.eigenvalues)), *rest]
 
 

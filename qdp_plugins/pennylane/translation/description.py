@@ -14,14 +14,23 @@ from qdp_plugins.core.caches import plan_cache
 from qdp_plugins.pennylane.embedding import QdpAmplitudes, QdpEmbedding
 from qdp_plugins.pennylane.translation.gates import GATES
 from qdp_plugins.pennylane.translation.rules import Role, Rule
-from qdp_plugins.pennylane.translation.templates import DENSE, ENCODED, FOURIER, LOAD, POSTSELECT, TEMPLATES
+from qdp_plugins.pennylane.translation.templates import (
+    DENSE,
+    ENCODED,
+    FOURIER,
+    LOAD,
+    NORMALISED_LOAD,
+    POSTSELECT,
+    TEMPLATES,
+)
 
 Wires = tuple[Hashable, ...]
 Controls = tuple[tuple[Hashable, bool], ...]  # each wire, and the value it must have
 Instruction = tuple[Rule, Wires, tuple[Any, ...], Controls, bool]  # rule, wires, settings, controls, adjoint
 
 RULES = GATES | TEMPLATES | {QdpEmbedding: ENCODED, QdpAmplitudes: ENCODED}
-PLAIN = {kind: rule for kind, rule in RULES.items() if rule.accepts is None and rule not in (LOAD, ENCODED)}
+LOADS = (LOAD, NORMALISED_LOAD)
+PLAIN = {kind: rule for kind, rule in RULES.items() if rule.accepts is None and rule not in (*LOADS, ENCODED)}
 IGNORED = {qml.Barrier, qml.WireCut, qml.Snapshot}
 MOST_FUSED_CONTROLS = 4  # each one doubles a gate's parity terms
 MOST_DENSE_WIRES = 6  # for a gate that could also be decomposed
@@ -50,6 +59,14 @@ class Description(NamedTuple):
         """The same operations, applied to these [rows, 2^n] states."""
         structure = _structure(((LOAD, wires, (), (), False), *self.structure.instructions))
         return Description(structure, [*LOAD.roles, *self.roles], [states, *self.values])
+
+    def for_any_matrices(self) -> "Description":
+        """The same operations, without what the structure says of whether these particular matrices are unitary."""
+        instructions = tuple(
+            (rule, wires, (False,) if rule is DENSE else settings, controls, adjoint)
+            for rule, wires, settings, controls, adjoint in self.structure.instructions
+        )
+        return self._replace(structure=_structure(instructions))
 
     def segments(self) -> Iterator["Description"]:
         """Cut after each postselection."""
@@ -94,7 +111,7 @@ def is_supported(op: Operator) -> bool:
 def is_load(op: Operator) -> bool:
     """Whether the operation writes amplitudes, which it can do only on wires that nothing has touched."""
     rule = RULES.get(type(op))
-    return op.encoding.loads_data if rule is ENCODED else rule is LOAD
+    return op.encoding.loads_data if rule is ENCODED else rule in LOADS
 
 
 def _unwrapped(op: Operator) -> tuple[Operator, Controls, bool]:

@@ -113,6 +113,8 @@ def _hyperparameters(*names: str) -> Any:
 
 
 LOAD = Rule(lambda qubits, operand: [Load(tuple(reversed(qubits)), operand, "as-is")], (AMPLITUDES,))
+# PennyLane's circuit for it has angles that do not depend on the norm.
+NORMALISED_LOAD = Rule(lambda qubits, operand: [Load(tuple(reversed(qubits)), operand)], (AMPLITUDES,))
 DENSE = Rule(
     lambda qubits, operand, unitary: [Dense(tuple(reversed(qubits)), operand, unitary=unitary)],
     (MATRIX,),
@@ -128,6 +130,7 @@ _BITS = Rule(lambda qubits, bits: [layer for pair in zip(qubits, bits) for layer
 TEMPLATES: dict[type, Rule] = {
     qml.StatePrep: LOAD,
     qml.AmplitudeEmbedding: LOAD,
+    qml.MottonenStatePreparation: NORMALISED_LOAD,
     qml.BasisState: _BITS,
     qml.BasisEmbedding: _BITS,
     qml.QFT: FOURIER,

@@ -7,6 +7,7 @@ import numpy as np
 from qiskit.circuit import ClassicalRegister, QuantumCircuit
 from torch import Tensor
 
+from qdp_plugins.core import memory
 from qdp_plugins.core.arrays import has_nan
 from qdp_plugins.core.execution import measure_in_chunks
 from qdp_plugins.core.measurements import probabilities
@@ -14,6 +15,7 @@ from qdp_plugins.core.target import Target
 from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_row
 
 MOST_HELD = 1 << 25  # probabilities or shots in one step, since a result may be far smaller than they are
+BYTES_HELD = 64  # for each of them, with the copies that sampling makes
 
 
 def outcome_probabilities(
@@ -49,7 +51,10 @@ class Readout:
         self, values: np.ndarray, target: Target, name_row: Any, shots: int = 1
     ) -> Iterator[tuple[slice, Tensor]]:
         """The outcomes' probabilities for [rows, parameters] values, some rows at a time."""
-        step = max(1, MOST_HELD // max(shots, 1 << len(self.qubits)))
+        width = max(shots, 1 << len(self.qubits))
+        step = max(1, min(MOST_HELD // width, len(values)))
+        while step > 1 and not memory.fits(BYTES_HELD * step * width, target.device):
+            step //= 2
         for start in range(0, len(values), step):
             split = self.program.split(values[start : start + step], target.device)
             weights = outcome_probabilities(self.program, split, target, self.qubits)
