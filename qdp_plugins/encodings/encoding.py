@@ -1,9 +1,9 @@
 """An encoding with its width and options settled: the one description that every interface works from."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -19,6 +19,8 @@ from qdp_plugins.encodings.catalogue import CATALOGUE
 from qdp_plugins.encodings.data_maps import Derived, derive, with_derived
 from qdp_plugins.encodings.features import Features
 from qdp_plugins.layers import Angle, Layer, Local, Phase
+
+FUNCTIONS_KEPT = 8  # few, since a user's function may hold on to a data set or an autograd graph
 
 # These are or can be product states, which Gram matrices use at any width.
 PRODUCT_STATES = {"angle", "phase", "iqp-z", "angle-embedding", "z-feature-map", "pauli-feature-map"}
@@ -84,8 +86,11 @@ def find_encoding(
     if not options:
         return _cached(name, width, num_qubits, bit_order)
     settled = {key: check.frozen(value) for key, value in options.items()}
-    # A function's answer may change between calls, and it decides the structure.
-    build = inspect.unwrap(_cached) if callable(settled.get("entanglement")) else _cached
+    build: Callable[..., Encoding] = _cached
+    if callable(settled.get("entanglement")):  # its answer may change between calls, and it decides the structure
+        build = _build
+    elif callable(settled.get("data_map_func")):
+        build = _recent
     return build(name, width, num_qubits, bit_order, **settled)
 
 
@@ -101,8 +106,7 @@ def option_names(name: str) -> list[str]:
     return list(inspect.signature(CATALOGUE[check.one_of("encoding", name, CATALOGUE)].layers).parameters)[1:]
 
 
-@plan_cache
-def _cached(name: str, width: int, num_qubits: int | None, bit_order: str | None, /, **options: Any) -> Encoding:
+def _build(name: str, width: int, num_qubits: int | None, bit_order: str | None, /, **options: Any) -> Encoding:
     known = option_names(name)
     for key in options:
         if key not in known:
@@ -114,6 +118,10 @@ def _cached(name: str, width: int, num_qubits: int | None, bit_order: str | None
     features = Features(width, num_qubits)
     layers = tuple(entry.layers(features, **options))
     return Encoding(name, width, num_qubits, bit_order or entry.bit_order, layers, tuple(features.derived))
+
+
+_cached = plan_cache(_build)
+_recent = lru_cache(FUNCTIONS_KEPT, typed=True)(_build)
 
 
 @plan_cache

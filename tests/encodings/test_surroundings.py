@@ -1,9 +1,11 @@
 """`encode` gives the same states whatever the process has set or done before, and leaves it as it was."""
 
 import copy
+import gc
 import pickle
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -26,6 +28,7 @@ CASES = [
 def cold():
     """Tables are built on first use, so that is where a device can be forgotten."""
     empty_caches()
+    encoding._recent.cache_clear()
 
 
 def states_and_gradient(x, name, **options):
@@ -103,6 +106,15 @@ def test_new_data_and_new_lambdas_need_no_new_plan(cold):
         states = qdp.encode(x, "z-feature-map", data_map_func=lambda x, k=k: k * x[0])
         assert distance(states, qdp.encode(k * x, "z-feature-map")) < 1e-12
     assert encoding._planned.cache_info().misses == 2
+
+
+def test_old_functions_and_what_they_hold_are_let_go():
+    held = weakref.WeakSet()
+    for _ in range(3 * encoding.FUNCTIONS_KEPT):
+        held.add(scale := torch.ones(()))
+        qdp.encode([1.0], "z-feature-map", data_map_func=lambda x, scale=scale: x[0] * scale)
+    gc.collect()
+    assert len(held) <= encoding.FUNCTIONS_KEPT
 
 
 def test_options_that_change_in_place_are_read_afresh():
