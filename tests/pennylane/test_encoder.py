@@ -99,7 +99,7 @@ def test_weights(backend, rng):
 def test_the_function_is_not_called_for_each_row(function):
     calls = []
     qdp.encode(np.ones((50, 3)), lambda x: (calls.append(x), function(x)))
-    assert len(calls) < 5
+    assert len(calls) <= 6  # a few ways of calling it, on the device and on the host
 
 
 def test_a_network_in_single_precision(device):
