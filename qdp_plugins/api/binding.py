@@ -10,17 +10,13 @@ from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.encodings import Encoding, find_encoding
 
 
-def is_qiskit_circuit(encoding: Any) -> bool:
-    """Without importing Qiskit, which may be absent, or half imported by another thread."""
-    return isinstance(encoding, getattr(sys.modules.get("qiskit"), "QuantumCircuit", ()))
-
-
 def bind(
     features: Tensor, encoding: Any, num_qubits: int | None, bit_order: str | None, options: Mapping[str, Any]
 ) -> tuple[Circuit, Encoding | None]:
     """For [rows, width] features and a name, a Qiskit circuit or a PennyLane function. A name also gives its entry."""
     if not isinstance(encoding, str):
-        if is_qiskit_circuit(encoding):
+        # Qiskit may be absent, or half imported by another thread.
+        if isinstance(encoding, getattr(sys.modules.get("qiskit"), "QuantumCircuit", ())):
             from qdp_plugins.qiskit.encoder import bind_circuit
 
             return bind_circuit(encoding, features, num_qubits, bit_order, **options), None

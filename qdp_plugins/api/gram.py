@@ -18,7 +18,7 @@ from qdp_plugins.encodings import Encoding, as_rows, check_features, count_qubit
 from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings.rows import rules
 
-CHECKED_AT_ONCE = 1 << 22  # features
+CHECKED_AT_ONCE = 1 << 20  # features
 WIDEST_ONE_HOT = 10  # qubits; wider basis states are multiplied as product states
 
 
@@ -145,11 +145,16 @@ def _bind(
 
 def _basis_angles(features: Tensor, named: Encoding) -> Tensor:
     """The same states in the 'angle' encoding, which needs no state vector."""
-    features = features.detach().double()
-    bad = torch.stack([rule.bad.any(1) for rule in rules(features, named)]).any(0)
-    if named.width == 1:
-        features = features.long() >> torch.arange(named.num_qubits, device=features.device) & 1
-    return (features.double() * (math.pi / 2)).masked_fill_(bad[:, None], math.nan)
+    rows, n, device = len(features), max(features.shape[1], named.num_qubits), features.device
+    memory.require(8 * rows * n, device, f"Holding {rows:,} basis states of {n} qubits", "Pass fewer rows at a time.")
+    angles = torch.empty(rows, n, dtype=torch.float64, device=device)
+    step = max(1, CHECKED_AT_ONCE // n)
+    for part, out in zip(features.detach().split(step), angles.split(step)):
+        part = part.double()
+        bad = torch.stack([rule.bad.any(1) for rule in rules(part, named)]).any(0)
+        bits = part.long() >> torch.arange(n, device=device) & 1 if named.width == 1 else part
+        out.copy_(bits).mul_(math.pi / 2).masked_fill_(bad[:, None], math.nan)
+    return angles
 
 
 def _settled_gamma(kind: str, gamma: Any) -> float:

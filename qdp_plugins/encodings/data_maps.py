@@ -8,9 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qdp_plugins.core import memory
+
 DataMap = Callable[[list[Any]], Any]  # it takes a list, as in Qiskit, and returns one real number
 Derived = tuple[DataMap, tuple[int, ...]]  # a function, and the features that it takes
 
+DERIVED_AT_ONCE = 1 << 20  # values; a function's temporaries take several times as many
 _TORCH_NAMES = {"power": "pow", "conjugate": "conj", "equal": "eq", "rint": "round", "fabs": "abs"}
 
 
@@ -20,9 +23,19 @@ def derive(derived: Sequence[Derived], row: Sequence[Any]) -> list[Any]:
 
 
 def with_derived(derived: Sequence[Derived], features: Tensor) -> Tensor:
-    """[rows, width + derived] in float64. One call of a function serves all its tuples of one length."""
+    """[rows, width + derived] in float64."""
     if not derived:
         return features
+    rows, columns = len(features), features.shape[1] + len(derived)
+    if rows * columns <= DERIVED_AT_ONCE:
+        return _extended(derived, features)
+    what = f"Deriving {len(derived):,} angles for {rows:,} rows"
+    memory.require(2 * 8 * rows * columns, features.device, what, "Pass fewer rows at a time.")
+    return torch.cat([_extended(derived, part) for part in features.split(max(1, DERIVED_AT_ONCE // columns))])
+
+
+def _extended(derived: Sequence[Derived], features: Tensor) -> Tensor:
+    """One call of a function serves all its tuples of one length."""
     columns = dict(enumerate(features.double().unbind(1)))
     groups: defaultdict[tuple[DataMap, int], dict[int, tuple[int, ...]]] = defaultdict(dict)
     for place, (function, chosen) in enumerate(derived, len(columns)):

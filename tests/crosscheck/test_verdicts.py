@@ -178,4 +178,7 @@ def test_the_caller_s_data_generator_and_queue_are_left_alone():
 def test_the_references_borrow_no_formula_from_the_product(module):
     tree = ast.parse(Path(package.__file__).with_name(f"{module}.py").read_text())
     ours = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and "qdp" in node.module}
-    assert {name for name in ours if not name.startswith(package.__name__)} <= {"qdp_plugins.core.arrays"}
+    assert {name for name in ours if not name.startswith(package.__name__)} <= {
+        "qdp_plugins.core.arrays",
+        "qdp_plugins.extras",
+    }

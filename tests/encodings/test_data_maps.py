@@ -135,3 +135,18 @@ def test_a_map_is_read_afresh_in_every_call():
 def test_maps_that_have_no_batched_meaning_are_refused(data_map, message):
     with pytest.raises(ValueError, match=message):
         qdp.encode(X, "zz-feature-map", data_map_func=data_map)
+
+
+def test_many_rows_are_derived_in_parts_or_refused(monkeypatch):
+    x = torch.rand(7, 3, dtype=torch.float64, requires_grad=True)
+
+    def states_and_gradient():
+        states = qdp.encode(x, "zz-feature-map", data_map_func=np.prod)
+        return states, torch.autograd.grad(states.real.sum(), x)
+
+    whole = states_and_gradient()
+    monkeypatch.setattr("qdp_plugins.encodings.data_maps.DERIVED_AT_ONCE", 20)
+    torch.testing.assert_close(states_and_gradient(), whole)
+    monkeypatch.setattr("qdp_plugins.core.memory.fits", lambda size, device: size < 1000)
+    with pytest.raises(MemoryError, match="Deriving 6 angles for 7 rows"):
+        states_and_gradient()

@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
+import qdp_plugins as qdp
 from qdp_plugins.core.target import resolve_target
 
 
@@ -100,3 +102,10 @@ def test_nan_spoils_its_row_and_column_only(products, device, squared):
     bad = torch.arange(4, device=device) == 2
     for got in products.state_gram(states, None, squared), products.product_gram(factors, None, squared):
         assert torch.equal(got.isnan(), bad | bad[:, None])
+
+
+def test_wide_basis_rows_are_converted_in_parts(monkeypatch):
+    monkeypatch.setattr("qdp_plugins.api.gram.CHECKED_AT_ONCE", 30)
+    indices = np.array([[5], [4000], [5], [0], [4000]])
+    for x in (indices, indices >> np.arange(12) & 1):
+        np.testing.assert_allclose(qdp.gram(x, encoding="basis", num_qubits=12), indices == indices.T, atol=1e-12)

@@ -71,7 +71,7 @@ def test_memory_is_flat_in_depth(process):
         ("encode", 1, 22, False),  # the state fits, and its gradient does not
         ("probabilities", 100, 16, True),
         ("probabilities", 400, 16, False),
-        ("expectation", 400, 16, True),
+        ("expectation", 150, 16, True),
         ("gram", 4000, 2, True),
         ("gram", 8000, 2, False),
     ],

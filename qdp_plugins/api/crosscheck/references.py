@@ -1,6 +1,7 @@
 """One row's state as a framework computes it, and how far from it a right answer may lie."""
 
 import math
+import sys
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -9,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.api.binding import is_qiskit_circuit
 from qdp_plugins.extras import is_installed
 
 ROUNDING = {torch.complex64: 2e-6, torch.complex128: 1e-12}
@@ -56,7 +56,7 @@ class Reference(NamedTuple):
 
 def frameworks_for(encoding: Any) -> list[str]:
     """A user's circuit runs in its own framework, and a name in each one that is installed."""
-    if is_qiskit_circuit(encoding):
+    if isinstance(encoding, getattr(sys.modules.get("qiskit"), "QuantumCircuit", ())):
         return ["qiskit"]
     if callable(encoding):
         return ["pennylane"]

@@ -51,7 +51,8 @@ def open_file(path: Path, request: Request, like: Sequence[Column]) -> Table:
 
 
 def open_memory(data: Any, request: Request) -> Table:
-    if isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    frame: Any = getattr(sys.modules.get("pandas"), "DataFrame", ())
+    if isinstance(data, frame):
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in data.dtypes):
             columns = [(str(name), column.to_numpy()) for name, column in data.items()]
             return arrays.open_members("The data frame", columns, request)
