@@ -71,10 +71,10 @@ def test_memory_is_flat_in_depth(process):
         ("encode", 1, 22, False),  # the state fits, and its gradient does not
         ("probabilities", 100, 16, True),
         ("probabilities", 400, 16, False),
-        ("expectation", 150, 16, True),
+        ("expectation", 200, 16, True),
         ("gram", 4000, 2, True),
         ("gram", 8000, 2, False),
     ],
 )
 def test_training_under_a_cap(process, job, rows, qubits, fits):
-    assert process(measured.trains_within, 160 * measured.MIB, job, rows, qubits) == fits
+    assert process(measured.trains_within, 192 * measured.MIB, job, rows, qubits) == fits
