@@ -49,7 +49,8 @@ def _is_on_gpu(data: Any) -> bool:
 
 def _is_mixed_frame(data: Any) -> bool:
     """Whether these are numeric pandas columns that NumPy would box value by value: flags, or nullable numbers."""
-    if not isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    frame: Any = getattr(sys.modules.get("pandas"), "DataFrame", ())
+    if not isinstance(data, frame):
         return False
     dtypes = set(data.dtypes)
     boxed = any(dtype.kind == "b" or not isinstance(dtype, np.dtype) for dtype in dtypes)

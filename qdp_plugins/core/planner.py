@@ -11,6 +11,7 @@ from qdp_plugins.layers.bits import combine, transposed
 from qdp_plugins.layers.fused import Block, Stage
 
 STAGES_PER_BLOCK = 32  # a block's gate tables exist all at once, so this keeps memory flat in depth
+GATES_PER_WORD = 32  # a measured word's tables weigh about as much as this many gates
 
 Step = Block | Dense | Fourier
 
@@ -42,7 +43,7 @@ class Plan:
 
 def make_plan(num_qubits: int, layers: Iterable[Layer], words: Sequence[Word] = (), states: bool = True) -> Plan:
     layers = tuple(layers)
-    count_plan(len(words) + sum(map(_gate_count, layers)))
+    count_plan(GATES_PER_WORD * len(words) + sum(map(_gate_count, layers)))
     loads = _hoisted_loads(layers)
     steps: list[Step] = []
     fuser = Fuser(num_qubits, not loads, states)
