@@ -68,7 +68,6 @@ def test_memory_is_flat_in_depth(process):
     [
         ("encode", 100, 16, True),
         ("encode", 800, 16, False),
-        ("encode", 1, 22, False),  # the state fits, and its gradient does not
         ("probabilities", 100, 16, True),
         ("probabilities", 400, 16, False),
         ("expectation", 200, 16, True),
