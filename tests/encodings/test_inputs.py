@@ -86,6 +86,7 @@ def assert_encodes_the_bits(holder, device):
     x, dtype = HOLDERS[holder]
     for name in ("amplitude", "basis", "angle", "iqp-embedding"):
         with warnings.catch_warnings(action="error"):
+            warnings.filterwarnings("ignore", category=DeprecationWarning, module="triton")  # 3.6's interpreter
             states = qdp.encode(x, name)
         assert (states.dtype, states.device) == (dtype, device)
         assert distance(states, qdp.encode(FLOATS, name)) < (2e-6 if dtype is SINGLE else 1e-12)
