@@ -50,8 +50,7 @@ def measure_in_chunks(
     memory.require_width(plan.num_qubits)
     traced = is_traced(*circuit.tensors)
     copies = _copies(plan, traced) + spare_copies * plan.states
-    if circuit.rows <= 1 or memory.fits(_size(plan, circuit.rows, target, copies), target.device):
-        _require_room(circuit, target, copies)
+    if circuit.rows == 0 or memory.fits(_size(plan, circuit.rows, target, copies), target.device):
         return measure(_execute(circuit, target))
 
     def measured(rows: slice) -> Sequence[Tensor]:
@@ -106,7 +105,7 @@ def _execute(circuit: Circuit, target: Target, remember: bool = True) -> Outcome
     if plan.steps:
         inputs = (*_values(circuit, target), state, *_matrices(circuit, target))
         state, parities = run(Walk(plan, rows, target), inputs, remember)
-    if any(word.x for word in plan.words):
+    if plan.has_xy_words:
         parities = _all_expectations(plan, target, state, parities)
     return Outcome(state if plan.states else None, parities)
 

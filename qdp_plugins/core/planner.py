@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from qdp_plugins.core.caches import count_plan
@@ -28,10 +29,14 @@ class Plan:
     steps: tuple[Step, ...]
     derived: dict[Any, Any] = field(default_factory=dict, repr=False)  # backends' tables, built on first use
 
-    @property
+    @cached_property
+    def has_xy_words(self) -> bool:
+        return any(word.x for word in self.words)
+
+    @cached_property
     def exposes_state(self) -> bool:
         """Whether the final state is read after the steps. Z words alone are measured within the last one."""
-        return self.states or any(word.x for word in self.words)
+        return self.states or self.has_xy_words
 
     @property
     def is_product(self) -> bool:
