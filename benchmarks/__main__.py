@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.harness import ON_GPU, Row, measure
+from benchmarks.harness import ON_GPU, Row, measure, median_ms
 
 SUITES = ("encode", "training", "primitives", "gram", "loader")  # modules whose `cases()` yields harness.Case
 PACKAGES = ("torch", "triton", "pennylane", "qiskit", "qiskit-aer", "qumat-qdp", "tensorcircuit-ng", "jax")
@@ -51,6 +51,7 @@ def main() -> None:
         parser.error(f"unknown suite {unknown.pop()!r}")
     warnings.simplefilter("ignore")
 
+    median_ms(torch.ones(1 << 20).sin, seconds=1)  # torch's threads take a moment to spread over the cores
     print(f"{environment()}\n")
     print("| Work | Size | First call, ms | Ours, ms | Against | Its ms | Ratio | Target |\n" + "|---" * 8 + "|")
     rows = []

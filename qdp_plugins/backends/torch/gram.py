@@ -9,7 +9,7 @@ from torch import Tensor
 from qdp_plugins.backends.tensors import squares
 
 STRIPS = 8  # of a symmetric matrix, whose strips start at the diagonal: 56% of the work
-FEWEST_ROWS = 32  # thinner products wait for memory
+FEWEST_ROWS = 64  # thinner products wait for memory
 # A float32 sum of like terms drifts in proportion to its length. So it takes RUN amplitudes at a time, and moves into
 # float64 after SPAN. That costs 10% and cuts the worst error at 16 qubits from 1.4e-5 to 2e-6 (MKL, AMD EPYC).
 RUN, SPAN = 32, 1024

@@ -10,19 +10,29 @@ from qdp_plugins.backends.torch.chunks import row_slices
 
 
 def normalise(data: Tensor, size: int, dtype: torch.dtype) -> Tensor:
-    width = data.shape[1]
-    states = empty(len(data), size, dtype, data.device)
-    states[:, width:] = 0
+    count, width = data.shape
+    states = empty(count, size, dtype, data.device)
+    if width < size:
+        states[:, width:] = 0
     working = torch.promote_types(data.dtype.to_real(), dtype.to_real())
-    for rows in row_slices(len(data), size.bit_length() - 1, data.device):
-        parts = (torch.view_as_real(data[rows]).flatten(1) if data.is_complex() else data[rows]).to(working)
-        # Dividing by the largest entry first keeps the squares in range. A zero row becomes 0 / 0.
-        parts = parts / torch.maximum(parts.amax(1, keepdim=True), -parts.amin(1, keepdim=True))
-        parts = parts.mul_(parts.square().sum(1, keepdim=True).rsqrt_())
-        states[rows, :width] = (
-            torch.view_as_complex(parts.contiguous().view(-1, width, 2)) if data.is_complex() else parts
-        )
+    for rows in row_slices(count, size.bit_length() - 1, data.device):
+        if data.is_complex():
+            unit = _unit_rows(torch.view_as_real(data[rows].contiguous()).flatten(1).to(working))
+            states[rows, :width] = torch.view_as_complex(unit.view(-1, width, 2))
+        else:
+            states[rows, :width] = _unit_rows(data[rows].to(working))
     return states
+
+
+def _unit_rows(reals: Tensor) -> Tensor:
+    if reals.is_cpu:  # where a look at the sums is free, rows of ordinary size skip three passes
+        sums = reals.square().sum(1, keepdim=True)
+        least, most = sums.aminmax()
+        if 1e-20 < least.item() <= most.item() < 1e20:
+            return reals * sums.rsqrt_()
+    # Dividing by the largest entry keeps the squares in range. A zero row becomes 0 / 0.
+    reals = reals / torch.maximum(reals.amax(1, keepdim=True), -reals.amin(1, keepdim=True))
+    return reals.mul_(reals.square().sum(1, keepdim=True).rsqrt_())
 
 
 def one_hot(indices: Tensor, size: int, dtype: torch.dtype) -> Tensor:
