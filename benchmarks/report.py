@@ -57,7 +57,7 @@ def main(results: str, picture: str) -> None:
         verdicts = "; ".join(map(verdict, sorted(rows, key=is_limit)))
         print(f"| {work} | {size} | {figure(rows[0]['ours_ms'])} | {verdicts} |")
         if peers := [ratio(row) for row in rows if not is_limit(row)]:
-            fastest[work.split(",")[0]].append(min(peers))
+            fastest[work.split(", ")[0]].append(min(peers))
     plot(fastest, run["environment"].split(";")[0], Path(picture))
 
 

@@ -84,10 +84,15 @@ def test_matrices_in_memory(convert):
     assert read(convert(X)).tolist() == X.tolist()
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_torch_files(tmp_path, zipped):
+def test_torch_s_old_format_is_refused(tmp_path):
+    torch.save(torch.tensor(X), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(ValueError, match="Save it again"):
+        read(tmp_path / "old.pt", "angle")
+
+
+def test_torch_files(tmp_path):
     x = torch.tensor(X).bfloat16()
-    torch.save((x, torch.tensor(Y)), tmp_path / "pair.pt", _use_new_zipfile_serialization=zipped)
+    torch.save((x, torch.tensor(Y)), tmp_path / "pair.pt")
     states, labels = read(tmp_path / "pair.pt", "angle", label=1)
     torch.testing.assert_close(states, encode(x, "angle").cpu())
     assert labels == Y.tolist()

@@ -66,8 +66,10 @@ def _map_npy(path: Path, files: ExitStack) -> Members:
 
 
 def _map_pt(path: Path, files: ExitStack) -> Members:
+    if not zipfile.is_zipfile(path):  # torch no longer reads its old format safely
+        raise DataError(f"{path} is damaged, or in the format from before torch 1.6. Save it again with torch.save.")
     try:
-        return _members(torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)))
+        return _members(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
     except pickle.UnpicklingError as error:
         raise DataError(
             f"{path} is damaged, or holds Python objects, which are never unpickled. Save only tensors in it."
