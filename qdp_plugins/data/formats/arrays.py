@@ -67,7 +67,7 @@ def _map_npy(path: Path, files: ExitStack) -> Members:
 
 def _map_pt(path: Path, files: ExitStack) -> Members:
     if not zipfile.is_zipfile(path):  # torch no longer reads its old format safely
-        raise DataError(f"{path} is damaged, or in the format from before torch 1.6. Save it again with torch.save.")
+        raise DataError(f"{path} is cut short, or in the format from before torch 1.6. Save it again with torch.save.")
     try:
         return _members(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
     except pickle.UnpicklingError as error:
