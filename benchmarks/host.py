@@ -1,12 +1,13 @@
 """What the Triton backend costs the host, measured with no GPU: `python -m benchmarks.host`.
 
-Kernels are compiled for sm_90 into an empty cache. Calls then go as far as Triton's cache lookup, and stop short of
+Each first call has a fresh process, and compiles for sm_90. Calls go as far as Triton's cache lookup, and stop short of
 the driver's launch.
 """
 
 import os
 import tempfile
 from functools import partial
+from multiprocessing import get_context
 from typing import Any
 from unittest import mock
 
@@ -35,22 +36,30 @@ def calls() -> dict[str, Any]:
     return found
 
 
-def main() -> None:
+def first_and_warm(name: str, cache: str) -> tuple[float, float]:
+    """In milliseconds. Run it in a fresh process."""
     triton.runtime.driver.set_active(AbsentDriver(GPUS["sm_90"]))
     run = triton.JITFunction.run
 
     def without_launch(*arguments: Any, warmup: bool, **options: Any) -> Any:
-        return run(*arguments, warmup=True, enable_fp_fusion=True, **options)
+        return run(*arguments, warmup=True, **{"enable_fp_fusion": True, **options})
 
-    print("| Call | First, with an empty cache, s | Warm, µs |\n|---|---|---|")
     with (
-        tempfile.TemporaryDirectory() as cache,
         mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache),
         mock.patch.object(triton.JITFunction, "run", without_launch),
         mock.patch("qdp_plugins.core.target.triton_obstacle", lambda device: None),
     ):
-        for name, call in calls().items():
-            print(f"| {name} | {timed(call)[0] / 1e3:.1f} | {1e3 * median_ms(call, 0.5):.0f} |", flush=True)
+        call = calls()[name]
+        return timed(call)[0], median_ms(call, 0.5)
+
+
+def main() -> None:
+    print("| Call | First, empty cache, s | First, full cache, s | Warm, µs |\n|---|---|---|---|")
+    with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for name in calls():
+            with tempfile.TemporaryDirectory() as cache:
+                (empty, _), (full, warm) = (pool.apply(first_and_warm, [name, cache]) for _ in range(2))
+            print(f"| {name} | {empty / 1e3:.1f} | {full / 1e3:.1f} | {1e3 * warm:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -39,6 +39,9 @@ class Pair:
 class Program(Protocol):
     """A block, compiled for one dtype and device."""
 
+    def warm_up(self, values: Values) -> None:
+        """Gets ready for a forward and a backward pass on values like these."""
+
     def forward(self, values: Values, state: Tensor | None, keep: bool) -> tuple[Tensor | None, Tensor | None, Any]:
         """The final state (unless `keep` is off), the block's parities, and tables that `backward` can reuse."""
 

@@ -32,11 +32,13 @@ class Walk:
         self.tables: Any = None  # the last step's
         self.kept: dict[int, Tensor] = {}  # what went into each step that cannot be undone
 
-    def _program(self, k: int, block: Block) -> Program:
+    def _program(self, k: int, block: Block, values: Values) -> Program:
         key = k, self.target
         if key not in self.plan.derived:
             dtype, device, _, tile_qubits = self.target
             self.plan.derived[key] = self.target.backend.Program(block, dtype, device, tile_qubits)
+            if self.remember:
+                self.plan.derived[key].warm_up(values)
         return self.plan.derived[key]
 
     def forward(self, inputs: Inputs) -> tuple[Tensor | None, Tensor | None]:
@@ -52,7 +54,7 @@ class Walk:
         for k, step in enumerate(self.plan.steps):
             if isinstance(step, Block):
                 keep = remember or self.plan.exposes_state or not step.parities
-                state, parities, tables = self._program(k, step).forward(values, state, keep)
+                state, parities, tables = self._program(k, step, values).forward(values, state, keep)
             elif isinstance(step, Fourier):
                 state = fourier(state, step.qubits, step.inverse)
             else:
@@ -79,7 +81,8 @@ class Walk:
         tables, self.tables = self.tables, None
         for k, step in reversed(list(enumerate(steps))):
             if isinstance(step, Block):
-                self._program(k, step).backward(values, tables, pair, weights, sums, carry=k > 0 or wanted[2])
+                program = self._program(k, step, values)
+                program.backward(values, tables, pair, weights, sums, carry=k > 0 or wanted[2])
                 tables = weights = None
             elif isinstance(step, Fourier):
                 pair.apply(partial(fourier, qubits=step.qubits, inverse=not step.inverse))

@@ -4,12 +4,14 @@ python -m tests.triton.ahead_of_time sm_90 [text in a workload's name]
 """
 
 import collections
+import gc
 import json
-import os
 import re
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest import mock
 
@@ -71,6 +73,15 @@ def gram(name, n, rows=(3,), kind="fidelity"):
         Gram(x, y[0] if y else None, target, target.device, kind, validate=False).compute()
 
 
+def in_threads():
+    """Each garbage collection lets another thread run, as it may wherever a library has a callback or a finaliser."""
+    gc.set_threshold(50, 1000, 1000)
+    gc.callbacks.append(lambda phase, info: time.sleep(1e-4))
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: encoding(name, 8, 8, torch.float32), ("angle", "amplitude", "iqp-embedding") * 2))
+    training(4, torch.float32)
+
+
 def workloads():
     for dtype in (torch.float32, torch.float64):
         for n in (3, 8, 9, 10, 11, 12, 14, 17, 20):
@@ -89,6 +100,7 @@ def workloads():
         yield f"gram {name} {n} float32", partial(gram, name, n)
         yield f"other circuits, gram {name} {n} float32", partial(gram, name, n, rows=(1, 1024), kind="overlap")
     yield "basis of integers float64", partial(encoding, "basis", 1, 12, torch.int64)
+    yield "in threads", in_threads
 
 
 class AbsentDriver:
@@ -119,16 +131,16 @@ def main(gpu, only=""):
     run, seen = triton.JITFunction.run, set()
 
     def compile_only(self, *arguments, warmup, **options):
-        start = sum(os.times()[:4])  # with ptxas
+        start = time.perf_counter()
         kernel = run(self, *arguments, warmup=True, **{"enable_fp_fusion": True, **options})
-        seconds = sum(os.times()[:4]) - start
+        seconds = time.perf_counter() - start
         if kernel.hash not in seen:
             seen.add(kernel.hash)
             registers, spilled, instructions = machine_code(kernel)
             facts = {"workload": name, "kernel": kernel.name, "seconds": round(seconds, 1), "registers": registers}
             facts |= {"spilled": spilled, "shared": kernel.metadata.shared, "float32": "f32" in kernel.asm["ttir"]}
             facts |= {"instructions": len(instructions), "mix": dict(collections.Counter(instructions).most_common(8))}
-            print(json.dumps(facts), flush=True)
+            print(json.dumps(facts | {"in advance": warmup}) + "\n", end="", flush=True)  # one write, for threads
 
     triton.JITFunction.run = compile_only
     for name, workload in workloads():

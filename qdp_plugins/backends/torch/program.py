@@ -101,6 +101,9 @@ class Program:
         matrices = {per_row: bank.matrices(prepared[per_row], self.dtype) for per_row, bank in self.banks.items()}
         return _Tables(self.start.prepare(values) if self.start else None, prepared, matrices)
 
+    def warm_up(self, values: Values) -> None:
+        """Nothing here is compiled."""
+
     def forward(self, values: Values, state: Tensor | None, keep: bool) -> tuple[Tensor | None, Tensor | None, Any]:
         slices = row_slices(values.rows, self.num_qubits, self.device)
         if len(slices) == 1:

@@ -1,24 +1,51 @@
 """The one place where kernels start."""
 
+import gc
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
-_INTERPRETER = threading.Lock()  # Triton's interpreter keeps its program id in a global
+# Threads take turns. Triton's interpreter keeps its program id in a global, and its compiler calls ast.parse, which
+# in Python 3.11 fails if a garbage collection lets a second thread in.
+_TURN = threading.RLock()
 
 
 def launch(kernel: Any, programs: int, device: torch.device, *arguments: Any, **options: Any) -> None:
-    """Runs on the device's current stream. The grid has one axis, the only one that takes more than 65,535."""
-    if device.type == "cpu":
-        with _INTERPRETER, np.errstate(all="ignore"):
-            kernel[(programs,)](*arguments, **options)
-    elif device.index == torch.cuda.current_device():
-        kernel[(programs,)](*arguments, enable_fp_fusion=True, **options)
-    else:
+    """Runs on the device's current stream. The grid has one axis, the only one that takes more than 65,535.
+
+    With no programs, this only compiles the kernel.
+    """
+    if device.type == "cuda" and device.index != torch.cuda.current_device():
         with torch.cuda.device(device):
             launch(kernel, programs, device, *arguments, **options)
+    elif not programs:
+        kernel.run(*arguments, grid=(1,), warmup=True, enable_fp_fusion=True, **options)
+    elif device.type == "cuda":
+        with _TURN:
+            kernel.run(*arguments, grid=(programs,), warmup=False, enable_fp_fusion=True, **options)
+    else:
+        with _TURN, np.errstate(all="ignore"):
+            kernel[(programs,)](*arguments, **options)
+
+
+@contextmanager
+def compiling() -> Iterator[Callable[[Callable[[], None]], None]]:
+    """For launches of no programs. Gives a function that starts some of them in another thread."""
+
+    def meanwhile(launches: Callable[[], None]) -> None:
+        thread = threading.Thread(target=launches)
+        thread.start()
+        cleanup.callback(thread.join)
+
+    with _TURN, ExitStack() as cleanup:
+        if gc.isenabled():
+            gc.disable()
+            cleanup.callback(gc.enable)
+        yield meanwhile
 
 
 def warps(threads: int) -> int:

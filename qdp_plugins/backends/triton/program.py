@@ -14,7 +14,7 @@ from qdp_plugins.backends.triton.kernels import sweep as kernels
 from qdp_plugins.backends.triton.kernels.angles import PER_ROW, SHARED
 from qdp_plugins.backends.triton.kernels.gates import build_gates, pull_gates
 from qdp_plugins.backends.triton.kernels.product import product
-from qdp_plugins.backends.triton.launch import blocks, launch, two_programs_resident, warps
+from qdp_plugins.backends.triton.launch import blocks, compiling, launch, two_programs_resident, warps
 from qdp_plugins.backends.triton.schedule import Gates, Hadamards, Terms, Work, choose_tiling, schedule
 from qdp_plugins.backends.triton.tables import SweepTable, bits_of, chain_words
 from qdp_plugins.layers import Angle, Term, qubits_of
@@ -119,7 +119,7 @@ class Program:
         return torch.empty((rows, 1 << self.num_qubits), dtype=self.dtype, device=self.device)
 
     def _on_gates(self, kernel: Any, rows: int, *arguments: Any) -> None:
-        entries = self.common + rows * self.own
+        entries = self.common + rows * self.own if rows else 0
         programs, options = blocks(entries, GATES_PER_PROGRAM), {"num_warps": warps(GATES_PER_PROGRAM)}
         launch(kernel, programs, self.device, *self._chain_table, entries, *arguments, GATES_PER_PROGRAM, **options)
 
@@ -133,6 +133,17 @@ class Program:
     def _sweep(self, kernel: Any, sweeps: _Sweeps, at: int, rows: int, gates: Tensor, *arguments: Any) -> None:
         leading = sweeps.table, sweeps.lookups, at, self.num_qubits, gates, self.common, self.own
         launch(kernel, rows << self.outer, self.device, *leading, *arguments, **self.options)
+
+    def warm_up(self, values: Values) -> None:
+        """A step on no rows. The backward sweep takes longer to compile than all the rest, so it gets a thread."""
+        none, states = values.take(slice(0)), self._new_states(0)
+        pointers = self._pointers(none)
+        with compiling() as meanwhile:
+            gates = self._gates(0, pointers)
+            meanwhile(lambda: self.backward(none, gates, Pair(states, None), None, Values(0, None, None), carry=False))
+            self.forward(none, states, keep=True)
+            if self.chains:
+                self._on_gates(pull_gates, 0, *pointers, self.no_sums, self.no_sums, 0, self.no_sums, 0)
 
     def forward(self, values: Values, state: Tensor | None, keep: bool) -> tuple[Tensor | None, Tensor | None, Any]:
         rows, pointers = values.rows, self._pointers(values)
