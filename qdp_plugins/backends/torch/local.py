@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.backends import Pair
 from qdp_plugins.backends.tensors import matmul, table
 
 GROUP_QUBITS = 4  # a 16x16 product takes about as long as two passes over the state
@@ -80,12 +79,12 @@ def apply(matrix: Tensor, state: Tensor, group: Group, is_real: bool) -> Tensor:
     return result.reshape(state.shape)
 
 
-def outer_sums(pair: Pair, group: Group, rows: int) -> Tensor:
-    """[rows or 1, 2^width, 2^width]: |state><cotangent|, traced over the other qubits."""
-    ket, bra = group.of(pair.state, rows), group.of(pair.cotangent, rows)
+def outer_sums(ket: Tensor, bra: Tensor, group: Group, rows: int) -> Tensor:
+    """[rows or 1, 2^width, 2^width]: |ket><bra|, traced over the other qubits. `bra` comes conjugated."""
+    ket, bra = group.of(ket, rows), group.of(bra, rows)
     if group.low == 0:
-        return matmul(ket[..., 0].mT, bra[..., 0].conj())
-    sums = matmul(ket, bra.mH)
+        return matmul(ket[..., 0].mT, bra[..., 0])
+    sums = matmul(ket, bra.mT)
     return sums[:, 0] if sums.shape[1] == 1 else sums.sum(1)
 
 

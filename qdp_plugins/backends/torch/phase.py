@@ -56,7 +56,8 @@ class Phase:
     def _parities(self) -> Parities:
         return Parities([term.mask for term in self.terms], self.num_qubits, self.device)
 
-    def deposit(self, state: Tensor, cotangent: Tensor, values: Values, sums: Values) -> None:
-        flow = (state.conj() * cotangent).imag
+    def deposit(self, ket: Tensor, bra: Tensor, values: Values, sums: Values) -> None:
+        """`bra` is the conjugate of the cotangent."""
+        flow = (ket * bra).imag
         flow = flow if self.turns.split else flow.sum(0, keepdim=True, dtype=torch.float64)
-        self.turns.deposit(self._parities.collect(flow) * math.tau, values, sums)
+        self.turns.deposit(self._parities.collect(flow) * -math.tau, values, sums)

@@ -1,7 +1,6 @@
 """A block as a list of whole-tensor operations, forward and adjoint."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -162,48 +161,61 @@ class Program:
     ) -> None:
         slices = row_slices(values.rows, self.num_qubits, self.device)
         if len(slices) == 1:
-            self._undo(values, tables or self._tables(values), pair, weights, sums)
+            self._undo(values, tables or self._tables(values), pair, weights, sums, carry)
             return
         carried = [empty(values.rows, 1 << self.num_qubits, self.dtype, self.device) for _ in range(2 * carry)]
         for rows in slices:
             some = values.take(rows)
             part = Pair(pair.state[rows], None if pair.cotangent is None else pair.cotangent[rows])
-            self._undo(some, self._tables(some), part, None if weights is None else weights[rows], sums.take(rows))
+            own_weights = None if weights is None else weights[rows]
+            self._undo(some, self._tables(some), part, own_weights, sums.take(rows), carry)
             for whole, tensor in zip(carried, (part.state, part.cotangent)):
                 whole[rows] = tensor
         pair.state, pair.cotangent = carried or (None, None)
 
-    def _undo(self, values: Values, tables: _Tables, pair: Pair, weights: Tensor | None, sums: Values) -> None:
+    def _undo(
+        self, values: Values, tables: _Tables, pair: Pair, weights: Tensor | None, sums: Values, carry: bool
+    ) -> None:
+        """The cotangent travels conjugated, as `bra`, since a batched product would copy it to conjugate it."""
+        ket, bra = pair.state, pair.cotangent
+        pair.state = pair.cotangent = None
         if weights is not None and self.parities is not None:
-            seed = pair.state * self.parities.spread(2 * weights.double()).to(weights.dtype)
-            pair.cotangent = seed if pair.cotangent is None else seed + pair.cotangent
+            slope = self.parities.spread(2 * weights.double()).to(weights.dtype)
+            bra = ket * slope if bra is None else torch.addcmul(bra, ket, slope)
+        bra = bra.conj_physical()
         # Made beforehand: small tensors kept between the states' blocks would stop malloc from reusing those.
         outer = {
-            per_row: pair.state.new_zeros(len(cells[0]), len(cells), *cells[0].shape[1:])
+            per_row: ket.new_zeros(len(cells[0]), len(cells), *cells[0].shape[1:])
             for per_row, cells in tables.matrices.items()
             if self.banks[per_row].gates.halves.are_wanted(sums)
         }
         for op in reversed(self.ops):
             match op:
                 case _Rotate(group, per_row):
-                    matrix = tables.matrix(op).mH.resolve_conj()
+                    matrix = tables.matrix(op).mT
                     if per_row in outer:
                         size = 1 << group.width
-                        outer[per_row][:, op.cell, :size, :size] = local.outer_sums(pair, group, len(matrix))
-                    pair.apply(partial(local.apply, matrix, group=group, is_real=op.is_real))
+                        outer[per_row][:, op.cell, :size, :size] = local.outer_sums(ket, bra, group, len(matrix))
+                    ket = local.apply(matrix.conj_physical(), ket, group, op.is_real)
+                    bra = local.apply(matrix, bra, group, op.is_real)
                 case _Hadamard(group, matrix):
-                    pair.apply(partial(local.apply, matrix, group=group, is_real=True))
+                    ket = local.apply(matrix, ket, group, is_real=True)
+                    bra = local.apply(matrix, bra, group, is_real=True)
                 case _Permute(_, gather):
-                    pair.apply(gather)
+                    ket = gather(ket)
+                    bra = gather(bra)
                 case Phase():
                     if op.turns.are_wanted(sums):
-                        op.deposit(pair.state, pair.cotangent, values, sums)
-                    factors = [factor.conj_physical() for factor in op.factors(values, self.dtype)]
-                    pair.apply(partial(op.apply, factors))
+                        op.deposit(ket, bra, values, sums)
+                    factors = op.factors(values, self.dtype)
+                    ket = op.apply([factor.conj_physical() for factor in factors], ket)
+                    bra = op.apply(factors, bra)
         for per_row, some in outer.items():
             torque = local.torques(some).flatten(1, 2).permute(2, 0, 1).double()
             self.banks[per_row].gates.deposit(torque, tables.prepared[per_row], values, sums)
         if self.start is not None and tables.start is not None and self.start.halves.are_wanted(sums):
             rows = tables.start.column.shape[1]
-            torque = torch.cat([local.torques(local.outer_sums(pair, g, rows)) for g in self.groups], 1)
+            torque = torch.cat([local.torques(local.outer_sums(ket, bra, g, rows)) for g in self.groups], 1)
             self.start.deposit(torque.permute(2, 0, 1).double(), tables.start, values, sums)
+        if carry:
+            pair.state, pair.cotangent = ket, bra.conj_physical()
