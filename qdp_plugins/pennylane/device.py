@@ -17,7 +17,8 @@ from pennylane.transforms.core import BoundTransform
 from qdp_plugins.core.target import as_complex_dtype, as_device, default_device
 from qdp_plugins.pennylane.interfaces import framework_of
 from qdp_plugins.pennylane.preprocessing import NAME, prepare
-from qdp_plugins.pennylane.simulation import Settings, simulate, wire_order
+from qdp_plugins.pennylane.simulation import Settings, simulate
+from qdp_plugins.pennylane.wires import wire_order
 
 OWN_GRADIENTS = ("best", "backprop", "adjoint", "device")  # all served by the fused adjoint pass
 

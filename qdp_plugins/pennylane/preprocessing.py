@@ -17,6 +17,7 @@ from qdp_plugins.pennylane.readout.exact import KINDS
 from qdp_plugins.pennylane.readout.sampling import can_sample
 from qdp_plugins.pennylane.translation.description import is_supported
 from qdp_plugins.pennylane.translation.expansion import decomposed, expanded, is_expanded
+from qdp_plugins.pennylane.wires import as_default_qubit_runs_it, wire_order
 
 NAME = "qdp.gpu"
 
@@ -25,15 +26,20 @@ NAME = "qdp.gpu"
 def prepare(tape: QuantumScript, wires: Wires | None) -> tuple[Sequence[QuantumScript], Callable[[Any], Any]]:
     """Checks wires and measurements, defers mid-circuit measurements, and decomposes what has no rule."""
     with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
-        if _is_ready(tape, wires):
+        model = as_default_qubit_runs_it(tape) if wires is None else None
+        if model is None and _is_ready(tape, wires):
             return (tape,), _first
         tape = decomposed(tape, _is_supported_or_dynamic)
         (tape,), _ = device_resolve_dynamic_wires(tape, wires, allow_resets=False)
+        if model is not None and tape.shots:
+            measured = tuple(measurement.wires.labels for measurement in model.measurements)
+            wires = Wires(wire_order(model.op_wires.labels, measured, None)[1]) + tape.wires
         (tape,), _ = validate_device_wires(tape, wires, NAME)
         (tape,), _ = validate_measurements(tape, _is_exact, can_sample, NAME)
         # Deferral comes after the check of the wires, so that those it adds need not be on the device.
         tapes, postprocessing = qml.defer_measurements(tape)
-        return [tape.copy(operations=expanded(tape.operations)) for tape in tapes], postprocessing
+        first_use = [] if model is None else [qml.Identity(model.op_wires)]
+        return [tape.copy(operations=[*first_use, *expanded(tape.operations)]) for tape in tapes], postprocessing
 
 
 def _is_ready(tape: QuantumScript, wires: Wires | None) -> bool:

@@ -1,6 +1,6 @@
 """Runs one preprocessed tape: describe it, compute the states in the core, read them, and hand the results back."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from torch import Tensor
 
 from qdp_plugins.core import memory
 from qdp_plugins.core.arrays import has_nan
-from qdp_plugins.core.caches import plan_cache
 from qdp_plugins.core.circuit import Outcome
 from qdp_plugins.core.execution import compute_states, measure_in_chunks
 from qdp_plugins.core.measurements import probabilities
@@ -26,6 +25,7 @@ from qdp_plugins.pennylane.readout.sampling import Sampler
 from qdp_plugins.pennylane.translation.binding import batch_size, bind
 from qdp_plugins.pennylane.translation.description import Description, Wires, describe
 from qdp_plugins.pennylane.validation import checker
+from qdp_plugins.pennylane.wires import wire_order
 
 CPU = torch.device("cpu")
 IMPOSSIBLE = {torch.complex64: 1e-12, torch.complex128: 1e-16}  # a postselected probability that is only rounding
@@ -43,19 +43,6 @@ class Settings(NamedTuple):
 
 def simulate(tape: QuantumScript, settings: Settings) -> Any:
     return _sampled(tape, settings) if tape.shots else _exact(tape, settings)
-
-
-@plan_cache
-def wire_order(used: Wires, measured: tuple[Wires, ...], device: Wires | None) -> tuple[Wires, Wires]:
-    """The wires to simulate, and those that a measurement without wires stands for. Idle wires cost nothing."""
-    read = dict.fromkeys(wire for wires in measured for wire in wires)
-    wires: Sequence[Hashable] = list(dict.fromkeys(used) | read)
-    if device is None:  # PennyLane's standard order
-        ranked = set(used) == set(range(len(used))) and set(wires) == set(range(len(wires)))
-        device = tuple(range(len(wires))) if ranked else (*used, *(set(read) - set(used)))
-    needed = {*wires, *(() if all(measured) else device)}
-    # Deferred measurements may add wires of their own, and a circuit on no wires still needs one.
-    return tuple(wire for wire in dict.fromkeys([*device, *wires]) if wire in needed) or (None,), device
 
 
 class _Run:

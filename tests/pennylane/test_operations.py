@@ -227,6 +227,38 @@ def test_wire_order(wires, device_wires):
     assert_matches(circuit, wires=device_wires)
 
 
+REORDERED = {  # default.qubit decomposes other operations than we do, and each can change the order of first use
+    "adjoint": lambda w: qml.adjoint(qml.AngleEmbedding([0.3, 0.9, 1.7], w)),
+    "product": lambda w: qml.prod(qml.RY(0.3, w[0]), qml.RY(0.9, w[1]), qml.RY(1.7, w[2])),
+    "late bits": lambda w: (qml.RY(0.3, w[0]), qml.BasisState(np.array([0, 1]), w[1:]), qml.RY(0.4, w[1])),
+    "late amplitudes": lambda w: (qml.RY(0.3, w[0]), qml.StatePrep(np.array([0.6, 0.8, 0, 0]), w[1:])),
+    "batch": lambda w: qml.adjoint(qml.IQPEmbedding(np.array([[0.3, 0.9, 1.7], [1, 2, 3]]), w)),
+}
+
+
+@pytest.mark.parametrize("wires", [[1, 2, 3], ["a", "b", "c"]])
+@pytest.mark.parametrize("case", REORDERED)
+def test_wire_order_after_decomposition(case, wires):
+    def circuit():
+        REORDERED[case](wires)
+        return qml.state(), qml.probs()
+
+    assert_matches(circuit, wires=None)
+
+
+@pytest.mark.parametrize("wires", [[0, 1, 2], [3, 1, 2]])
+def test_samples_of_all_wires_leave_out_those_that_deferral_adds(wires):
+    def circuit():
+        qml.adjoint(qml.AngleEmbedding([np.pi, 0, np.pi], wires))
+        qml.measure(wires[0], reset=True)
+        return qml.sample(), qml.counts()
+
+    (samples, counts), (expected, expected_counts) = (
+        qml.QNode(circuit, qml.device(name), shots=3)() for name in ("qdp.gpu", "default.qubit")
+    )
+    assert samples.tolist() == expected.tolist() and counts == expected_counts
+
+
 def test_idle_wires_cost_nothing():
     def circuit():
         qml.RX(0.5, 77)
