@@ -141,14 +141,17 @@ def classifier_case(num_qubits: int, rows: int) -> Case:
     return Case("SamplerQNN forward and backward", f"{num_qubits}x{rows}", ours, [stock])
 
 
-def state_case(name: str, num_qubits: int, target: float | None, **options: Any) -> Case:
+def state_case(name: str, num_qubits: int, target: float | None, as_gate: bool = False, **options: Any) -> Case:
+    """The peers always get Qiskit's own circuit. With `as_gate`, we get the same map as one QdpStatePrep."""
     from qiskit import transpile
     from qiskit.circuit import library
     from qiskit.quantum_info import Statevector
 
-    from qdp_plugins.qiskit import statevector
+    from qdp_plugins.qiskit import QdpStatePrep, statevector
 
-    circuit = getattr(library, name)(num_qubits, **options).assign_parameters(data(num_qubits, 1)[0][0])
+    row = data(num_qubits, 1)[0][0]
+    circuit = getattr(library, name)(num_qubits, **options).assign_parameters(row)
+    ours = QdpStatePrep(row, name.replace("_", "-"), **options) if as_gate else circuit
 
     def aer() -> Callable[[], Any]:
         from qiskit_aer import AerSimulator
@@ -162,7 +165,8 @@ def state_case(name: str, num_qubits: int, target: float | None, **options: Any)
         Rival("Statevector", lambda: lambda: Statevector(circuit).data, target),
         Rival("Aer", aer, target, needs=AER),
     ]
-    return Case(f"statevector of {name}", f"{num_qubits}x1", lambda: statevector(circuit).data, rivals, 1e-9)
+    work = f"statevector of {name}" + ", as QdpStatePrep" * as_gate
+    return Case(work, f"{num_qubits}x1", lambda: statevector(ours).data, rivals, 1e-9)
 
 
 def cases() -> Iterator[Case]:
@@ -178,8 +182,10 @@ def cases() -> Iterator[Case]:
     yield sampler_case(10, 256)
     yield sampler_case(2, 1)
     yield state_case("zz_feature_map", 12, states)
+    yield state_case("zz_feature_map", 12, states, as_gate=True)
     yield state_case("zz_feature_map", 18, states)
     yield state_case("pauli_feature_map", 15, states, paulis=["Y", "ZZ"])
+    yield state_case("pauli_feature_map", 15, states, as_gate=True, paulis=["Y", "ZZ"])
     if find_spec("qiskit_machine_learning") is not None:
         yield from network_cases(10, 256, 500 if ON_GPU else None)
         yield from network_cases(16, 256, 500) if ON_GPU else network_cases(5, 32, None)

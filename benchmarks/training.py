@@ -187,7 +187,7 @@ def training_steps() -> Iterator[Case]:
         sizes = [(4, 32, 20, None), (8, 256, 20, 2), (10, 100, None, None)]
         sizes += [(*size, 100, 15) for size in [(12, 256), (12, 4096), (16, 64), (20, 16), (24, 2)]]
     else:
-        sizes = [(4, 32, 5, 0), (8, 256, 5, 2), (10, 100, 5, 0), (12, 256, 5, 2), (16, 16, 5, 0), (18, 2, 5, 0)]
+        sizes = [(4, 32, 5, None), (8, 256, 5, 2), (10, 100, 5, 0), (12, 256, 5, 2), (16, 16, 5, 0), (18, 2, 5, 0)]
     for count, rows, target, against_jax in sizes:
         x, w = inputs(count, rows)
         others = []
