@@ -5,31 +5,31 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from qdp_plugins.data.table import TEXT, Column, DataError, Key, Request
+from qdp_plugins.data.table import SAMPLE_ROWS, TEXT, Column, DataError, Key, NoSuchColumnError, Request, Table
 
 NULLS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
-_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)|true|false", re.IGNORECASE)
+NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)|true|false", re.IGNORECASE)
 _WRITTEN_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")  # pandas' names for an index that had none
 _INDEX = re.compile(r"(?i:(.*[ _.-])?(id|idx|index)|row([ _.]?(names?|number|num))?|level_\d+)|.*[a-z]I[dD]")
 _LABEL = re.compile(r"(.*[ _.-])?(labels?|targets?|class)|category|outcome|y", re.IGNORECASE)
 
 
 def choose(
-    name: str, columns: Sequence[Column], request: Request, like: Sequence[Column] = ()
+    name: str, columns: Sequence[Column], request: Request, like: Table | None
 ) -> tuple[dict[int, Column], int | None]:
-    """The features by position, and the label's position. `like` has the features of the source's first file."""
+    """The features by position, and the label's position. `like` is the earlier file that this one must match."""
     finder = _Finder(name, columns)
     labels = finder.find([] if request.label is None else [request.label])
     if len(labels) > 1:
         raise DataError(f"{name}: the label must be one column, got {request.label!r}.")
     excluded = set(finder.find(request.exclude))
+    others = {*labels, *(k for k, column in enumerate(columns) if _is_index(column))}
     if request.columns is None:
-        skipped = {*excluded, *labels}
-        chosen = [k for k, column in enumerate(columns) if k not in skipped and not _is_index(column)]
+        chosen = [k for k in range(len(columns)) if k not in excluded and k not in others]
         _refuse_doubt(name, columns, chosen)
-    else:  # a range leaves the label out, and a single key means what it says
+    else:  # a range leaves out the label and a stored index, and a single key means what it says
         found = ((k, key) for key in request.columns for k in finder.find([key]))
-        chosen = [k for k, key in found if k not in excluded and not (k in labels and finder.is_range(key))]
+        chosen = [k for k, key in found if k not in excluded and not (k in others and finder.is_range(key))]
     if not chosen:
         raise DataError(f"{name}: no column is left for the features. {finder.listing}")
     if len(set(chosen)) < len(chosen):
@@ -41,14 +41,24 @@ def choose(
                 f"{name}, row {text[0]}, column {key}: {text[1]!r:.60} is not a number. "
                 f"If this column is no feature, pass label={key} or exclude={key}."
             )
-    return {k: columns[k] for k in _in_order(name, columns, chosen, like)}, labels[0] if labels else None
+    if like is not None:
+        chosen = _in_order(name, columns, chosen, like)
+        for k, column in [*zip(chosen, like.features.values()), *zip(labels, filter(None, [like.label]))]:
+            if k not in finder.positions.get(_folded(column.name or ""), [k]) and column.name:
+                raise DataError(
+                    f"{name} has column {column.name!r} in another place than {like.name}. "
+                    "Give columns by name, not by position."
+                )
+    return {k: columns[k] for k in chosen}, labels[0] if labels else None
 
 
 class _Finder:
     """A key is a name, a position or a slice. The command line gives the last two as text: '3' and '0:4'."""
 
     def __init__(self, name: str, columns: Sequence[Column]) -> None:
-        self.name, self.everything = name, range(len(columns))
+        # pandas stores its index after the last column, where it must not be the one that -1 finds.
+        count = max((k + 1 for k, column in enumerate(columns) if not column.is_index), default=0)
+        self.name, self.everything = name, range(count)
         self.positions: dict[str, list[int]] = {}
         for k, column in enumerate(columns):
             if column.name is not None:
@@ -80,12 +90,12 @@ class _Finder:
                     f"{self.name}: {key} is the name of one column and the position of another. "
                     f"Pass '{key}' for the name, or slice({key}, {key + 1}) for the position."
                 )
-            found = [self.everything[key]] if -len(self.names) <= key < len(self.names) else []
+            found = [self.everything[key]] if -len(self.everything) <= key < len(self.everything) else []
         else:
             found = self.positions.get(_folded(key), [])
             found = [k for k in found if self.names[k] == key] or found
         if not found:
-            raise DataError(f"{self.name} has no column {key!r}. {self.listing}")
+            raise NoSuchColumnError(f"{self.name} has no column {key!r}. {self.listing}")
         if len(found) > 1:
             raise DataError(f"{self.name} has {len(found)} columns named {key!r}. Give positions instead: {found}.")
         return found
@@ -110,8 +120,10 @@ def _refuse_doubt(name: str, columns: Sequence[Column], chosen: list[int]) -> No
             doubt, remedy = "is named like a label", f"label={key} or exclude={key}"
         elif _INDEX.fullmatch(column.name or ""):
             doubt, remedy = "is named like an index", f"exclude={key}"
-        elif k == 0 and _counts_rows(column):
+        elif k == chosen[0] and _counts_rows(column):
             doubt, remedy = "counts the rows, like an index", f"exclude={key}"
+        elif k == 0 and _tells_rows_apart(column, [columns[other] for other in chosen[1:]]):
+            doubt, remedy = "has a different integer in each row, like an index", f"exclude={key}"
         elif column.name == "":
             doubt, remedy = "has no name, like an index", f"exclude={key}"
         else:
@@ -128,30 +140,42 @@ def _key(columns: Sequence[Column], position: int) -> str:
     return repr(columns[position].name or position)
 
 
-def _counts_rows(column: Column) -> bool:
+def _integers(column: Column) -> list[int]:
+    """Its sample, if that has only unsigned integers. np.savetxt writes those as 1.000e+00."""
     texts = [str(value).strip() for value in column.sample]
-    if len(texts) < (5 if column.name else 3) or texts[0] not in ("0", "1") or not all(map(str.isdecimal, texts)):
-        return False
-    return all(int(b) == int(a) + 1 for a, b in pairwise(texts))
+    texts = [f"{float(text):.17g}" if re.fullmatch(r"\d\.\d+e\+\d+", text) else text for text in texts]
+    return list(map(int, texts)) if all(map(str.isdecimal, texts)) else []
+
+
+def _counts_rows(column: Column) -> bool:
+    values = _integers(column)
+    is_long = len(values) >= (5 if column.name else 3)
+    return is_long and values[0] in (0, 1) and all(b == a + 1 for a, b in pairwise(values))
+
+
+def _tells_rows_apart(column: Column, others: Sequence[Column]) -> bool:
+    """As the index of a filtered or shuffled table does. Among other integers, that is nothing special."""
+    values = _integers(column)
+    return len(set(values)) == len(values) >= SAMPLE_ROWS and not any(map(_integers, others))
 
 
 def _only_text(column: Column) -> tuple[int, str] | None:
     """The first row and value of a sample that has text and no number."""
     texts = [(row, str(value).strip()) for row, value in enumerate(column.sample) if column.width == 1]
     texts = [(row, text) for row, text in texts if text not in NULLS]
-    return texts[0] if texts and not any(_NUMBER.fullmatch(text) for _, text in texts) else None
+    return texts[0] if texts and not any(NUMBER.fullmatch(text) for _, text in texts) else None
 
 
-def _in_order(name: str, columns: Sequence[Column], chosen: list[int], like: Sequence[Column]) -> list[int]:
+def _in_order(name: str, columns: Sequence[Column], chosen: list[int], like: Table) -> list[int]:
     """Files are matched by name where they have names, since their columns may come in any order."""
-    ours, theirs = [columns[k].name or "" for k in chosen], [column.name or "" for column in like]
+    ours, theirs = [columns[k].name or "" for k in chosen], [column.name or "" for column in like.features.values()]
     if ours == theirs or min(len(ours), len(theirs)) < 2 or not all(ours + theirs):
         return chosen
     positions = dict(zip(map(_folded, ours), chosen))
     if sorted(positions) != sorted(map(_folded, theirs)) or len(positions) < len(ours):
         odd = sorted(set(ours) ^ set(theirs))[:6]
         raise DataError(
-            f"{name} and the first file differ in the columns {odd}. Name the features that all files share, "
+            f"{name} and {like.name} differ in the columns {odd}. Name the features that all files share, "
             f"as in columns={theirs[0]!r}."
         )
     return [positions[_folded(text)] for text in theirs]

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
-from functools import cached_property
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from qdp_plugins.data.cleaning import Cleaned, Cleaner
-from qdp_plugins.data.formats import find_files, open_file, open_memory
+from qdp_plugins.data.columns import NUMBER
+from qdp_plugins.data.formats import find_files, open_file, open_memory, partition_value
 from qdp_plugins.data.formats.arrays import as_cells, sliceable
 from qdp_plugins.data.rows import ROWS_PER_FILE, Rows
-from qdp_plugins.data.table import TEXT, Column, DataError, Request, Table
+from qdp_plugins.data.table import TEXT, Cells, Column, DataError, NoSuchColumnError, Request, Table
 from qdp_plugins.encodings import Encoding
 
 
@@ -29,9 +31,7 @@ class Dataset:
         source = list(source) if isinstance(source, Iterator) else source  # as from Path.glob
         self.files = find_files(source)
         self.tables = [] if self.files else [open_memory(source, request)]
-        for path in self.files:
-            like = list(self.tables[0].features.values()) if self.tables else []
-            self.tables.append(open_file(path, request, like))
+        self.folder_labels = self._open_files(request)
         self.name = self.tables[0].name + (f" and {len(self.tables) - 1} more" if len(self.tables) > 1 else "")
         self.parts = [(k, part) for k, table in enumerate(self.tables) for part in table.parts if part.rows != 0]
         if self.files and not self.parts:
@@ -76,6 +76,8 @@ class Dataset:
                 size = len(piece.features[0].values)
                 if self.given_labels is not None:
                     piece = piece._replace(labels=as_cells(self.given_labels[row : row + size]))
+                elif (label := self.folder_labels.get(file)) is not None:
+                    piece = piece._replace(labels=label.map(partial(np.repeat, repeats=size, axis=0)))
                 yield self.cleaner.clean(piece, self.tables[file], row, file * ROWS_PER_FILE)
                 row += size
 
@@ -92,6 +94,24 @@ class Dataset:
     def place(self, origin: int) -> str:
         file, row = divmod(origin, ROWS_PER_FILE)
         return f"{self.tables[file].name}, row {row}"
+
+    def _open_files(self, request: Request) -> dict[int, Cells]:
+        """Returns the label of each file that has it in a folder's name, and not in a column."""
+        like, texts = None, {}
+        for file, path in enumerate(self.files):
+            try:
+                table = open_file(path, request, like)
+            except NoSuchColumnError:
+                if (text := partition_value(path, request.label)) is None:
+                    raise
+                table, texts[file] = open_file(path, replace(request, label=None), like), text
+            self.tables.append(table)
+            if like is None and all(column.name for column in table.features.values()):
+                like = table
+        labels = dict(zip(texts, _typed(list(texts.values()))))
+        for file, cells in labels.items():
+            self.tables[file] = self.tables[file]._replace(label=Column(str(request.label), cells.values.dtype))
+        return labels
 
     def _attach(self, labels: Any) -> Any:
         """Takes an array of labels as one more column."""
@@ -110,6 +130,16 @@ class Dataset:
         column = Column(None, as_cells(labels[:1]).values.dtype, math.prod(labels.shape[1:]))
         self.tables[0] = self.tables[0]._replace(label=column)
         return labels
+
+
+def _typed(texts: list[str]) -> list[Cells]:
+    """A cell for each text, in the narrowest type that holds them all."""
+    values, numbers = np.array(texts, TEXT), [text or "0" for text in texts]
+    if all(map(NUMBER.fullmatch, numbers)):
+        is_whole = all(text.lstrip("-").isdecimal() for text in numbers)
+        with suppress(ValueError, OverflowError):
+            values = np.array(numbers).astype(np.int64 if is_whole else np.float64)
+    return [Cells(values[k : k + 1, None], np.array([[not text]])) for k, text in enumerate(texts)]
 
 
 def _common_width(tables: Sequence[Table]) -> int:

@@ -18,6 +18,10 @@ class DataError(ValueError):
     """A fault in the data, with a message that already says where."""
 
 
+class NoSuchColumnError(DataError):
+    pass
+
+
 @dataclass(frozen=True)
 class Request:
     """What the caller asked of the readers."""

@@ -24,6 +24,13 @@ def test_the_index_of_pandas_is_left_out(tmp_path, suffix, index, names):
     assert first(tmp_path / f"x.{suffix}") == first(frame) == X.tolist()
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "feather"])
+def test_ranges_and_the_last_position_pass_over_a_stored_index(tmp_path, suffix):
+    getattr(pd.DataFrame(X, index=[9, 3, 3, 1, 0, 4], columns=list("abc")), f"to_{suffix}")(tmp_path / f"x.{suffix}")
+    assert first(tmp_path / f"x.{suffix}", columns=":") == X.tolist()
+    assert first(tmp_path / f"x.{suffix}", label=-1) == (X[:, :2].tolist(), X[:, 2].tolist())
+
+
 def test_a_named_or_resaved_index_is_left_out(tmp_path):
     frame = pd.DataFrame(X, index=pd.Index([5, 3, 8, 1, 0, 4], name="patient"), columns=list("abc"))
     frame.to_parquet(tmp_path / "x.parquet")
@@ -53,6 +60,23 @@ def test_a_column_that_counts_the_rows_must_be_settled(tmp_path, header):
     with pytest.raises(ValueError, match="counts the rows"):
         first(tmp_path / "x.csv")
     assert first(tmp_path / "x.csv", exclude=0) == X.tolist()
+
+
+def test_a_count_is_found_behind_an_index_and_in_what_numpy_writes(tmp_path):
+    pd.DataFrame(X, columns=list("abc")).reset_index(names="X").to_csv(tmp_path / "twice.csv")
+    np.savetxt(tmp_path / "x.txt", np.c_[np.arange(6), X])
+    for name in ("twice.csv", "x.txt"):
+        with pytest.raises(ValueError, match="counts the rows"):
+            first(tmp_path / name)
+
+
+def test_a_shuffled_index_must_be_settled(tmp_path):
+    frame = pd.DataFrame(np.tile(X, (5, 1))).sample(frac=1, random_state=0)
+    frame.to_csv(tmp_path / "x.csv", header=False)
+    with pytest.raises(ValueError, match="column 0 has a different integer in each row"):
+        first(tmp_path / "x.csv")
+    frame.assign(rooms=3).to_csv(tmp_path / "x.csv", header=False)
+    assert len(first(tmp_path / "x.csv")[0]) == 5
 
 
 def test_a_matrix_beside_other_arrays_must_be_settled(tmp_path):

@@ -137,10 +137,64 @@ def test_a_folder_is_read_in_natural_order_at_any_depth(tmp_path):
 
 def test_files_that_do_not_match(text_file):
     first = text_file("a,b\n1,2\n", "1.csv")
-    with pytest.raises(ValueError, match=r"2.csv and the first file differ in the columns \['b', 'c'\]"):
+    with pytest.raises(ValueError, match=r"2.csv and .*1.csv differ in the columns \['b', 'c'\]"):
         read([first, text_file("a,c\n1,2\n", "2.csv")])
     with pytest.raises(ValueError, match=r"3.csv has 3 features per row, but .*1.csv has 2"):
         read([first, text_file("5,2,3\n", "3.csv")])
+
+
+def test_named_files_are_matched_after_an_unnamed_one(text_file):
+    files = [text_file(text, f"{k}.csv") for k, text in enumerate(["5,2\n", "a,b\n5,2\n", "b,a\n2,5\n"])]
+    assert read(files).tolist() == [[5, 2]] * 3
+
+
+@pytest.mark.parametrize("options", [{"columns": 0}, {"columns": "b", "label": -1}, {"label": -1, "exclude": "b"}])
+def test_a_position_may_not_find_another_column_in_each_file(text_file, options):
+    with pytest.raises(ValueError, match=r"2.csv has column '.' in another place than .*1.csv"):
+        read([text_file("a,b,c\n1,2,3\n", "1.csv"), text_file("c,b,a\n3,2,1\n", "2.csv")], **options)
+
+
+@pytest.mark.parametrize("classes", [[-1, 2, 10], [0.5, 1.5, 2.0], ["1", "a/b c", "é"], ["1_0", "1_1", "1_2"]])
+def test_a_partition_key_can_be_the_label(tmp_path, classes):
+    frame = pd.DataFrame(X, columns=list("abc")).assign(kind=classes * 15, day=np.arange(45) % 2)
+    frame.to_parquet(tmp_path, partition_cols=["kind", "day"])
+    features, labels = read(tmp_path, label="kind", shuffle=True)
+    assert sorted(zip(features.tolist(), labels)) == sorted(zip(X.tolist(), classes * 15))
+    assert {type(label) for label in labels} == {type(classes[0])}
+
+
+def test_partitions_without_a_header_a_value_or_a_need(tmp_path, text_file):
+    for name, text in {"7": "5,2\n", "8": "a,b,kind\n3,4,9\n", "__HIVE_DEFAULT_PARTITION__": "6,6\n"}.items():
+        (tmp_path / f"kind={name}").mkdir()
+        text_file(text, f"kind={name}/part.csv")
+    with pytest.raises(ValueError, match=r"row 0 .*column 'kind': the value is missing"):
+        read(tmp_path, label="kind")
+    with pytest.warns(UserWarning, match="skipped 1"):
+        features, labels = read(tmp_path, label="kind", nulls="skip")
+    assert (features.tolist(), labels) == ([[5, 2], [3, 4]], [7, 9])
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for value, name in enumerate(["data", "elsewhere"]):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "a.npy", [[value]])
+    for name, target in {"b": "../elsewhere", "c": "../elsewhere", "loop": "."}.items():
+        (tmp_path / "data" / name).symlink_to(target)
+    assert read(tmp_path / "data").tolist() == [[0], [1]]
+
+
+def test_a_folder_that_may_repeat_rows_is_refused(tmp_path, text_file):
+    np.save(text_file("5,2\n").with_suffix(".npy"), [[5, 2]])
+    with pytest.raises(ValueError, match=r"data.csv and data.npy may hold the same rows"):
+        read(tmp_path)
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(ValueError, match="is a Delta table"):
+        read(tmp_path)
+
+
+def test_a_tuple_of_vectors_is_ambiguous():
+    with pytest.raises(ValueError, match="rows or columns"):
+        read((X[:, 0], Y), label=1)
 
 
 class Code:
@@ -191,3 +245,11 @@ def test_a_file_that_changes_is_noticed(text_file):
     text_file("b,a\n20,10\n")
     with pytest.raises(ValueError, match="has changed"):
         list(loader)
+
+
+def test_a_file_that_is_cut_while_it_is_read_is_noticed(text_file, small_pieces):
+    batches = iter(StateLoader(text_file("5,2\n" * 10_000), None))
+    next(batches)
+    text_file("")
+    with pytest.raises(ValueError, match="has changed"):
+        list(batches)

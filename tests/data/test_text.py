@@ -69,6 +69,11 @@ AMBIGUOUS = [
     ("0,1\n0.5,2\n", "header=True or header=False", {"header": True}, [[0.5, 2]]),
     ("0,1\n0.5,2\n", "header=True or header=False", {"header": False}, [[0, 1], [0.5, 2]]),
     ("400,410\n" + "0.5,2.5\n" * 3, "header=True or header=False", {"header": True}, [[0.5, 2.5]] * 3),
+    ("1,2\n" + "0.5,7\n" * 3, "header=True or header=False", {"header": True}, [[0.5, 7]] * 3),
+    (",1,2\n" + "7,0.5,2.5\n" * 3, "header=True or header=False", {"header": True}, [[0.5, 2.5]] * 3),
+    ("400nm,410nm\n0.5,2\n", "header=True or header=False", {"header": True}, [[0.5, 2]]),
+    ('"a" "b"\n' + '"7" 0.5 2\n' * 3, "row names, pass header=True", {"header": True}, [[0.5, 2]] * 3),
+    ("Report\na\tb\n5\t2\n3\t4\n", "skip_lines=1", {"skip_lines": 1}, [[5, 2], [3, 4]]),
     ("a,2020\n0.5,2\n", "header=True or header=False", {"header": True}, [[0.5, 2]]),
     ("a;b\n1,234;5\n", "'1,234' could be.*decimal=','", {"decimal": ","}, [[1.234, 5]]),
     ("a;b\n1.234;5\n", r"'1.234' could be.*decimal='\.'", {"decimal": "."}, [[1.234, 5]]),
@@ -88,7 +93,7 @@ def test_the_message_names_the_option_that_settles_it(text_file, text, message, 
     assert read(text_file(text), **option) == rows
 
 
-@pytest.mark.parametrize("first", ["NA,NA,cat", ",,cat", "1.2.3,4%,cat", "nan,inf,cat"])
+@pytest.mark.parametrize("first", ["NA,NA,cat", ",,cat", "1.2.3,4,cat", "nan,inf,cat"])
 def test_a_bad_first_row_is_not_taken_for_a_header(text_file, first):
     with pytest.raises(ValueError, match=r"row 0 \(line 1\)"):
         read(text_file(f"{first}\n5,2,dog\n3,4,cat\n"), label=2)
@@ -145,5 +150,7 @@ def test_what_numpy_and_get_dummies_write(tmp_path):
     assert read(tmp_path / "x.txt") == ROWS
     np.savetxt(tmp_path / "x.csv", ROWS, delimiter=",", header="a,b")
     assert read(tmp_path / "x.csv", columns=["a", "b"]) == ROWS
+    np.savetxt(tmp_path / "x.txt", ROWS, header="a b")
+    assert read(tmp_path / "x.txt", columns=["a", "b"]) == ROWS
     pd.get_dummies(pd.Series(["p", "q"])).to_csv(tmp_path / "x.csv", index=False)
     assert read(tmp_path / "x.csv") == [[1, 0], [0, 1]]

@@ -4,17 +4,18 @@ import errno
 import os
 import re
 import sys
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
 from qdp_plugins.data.formats import arrays
-from qdp_plugins.data.table import Column, DataError, Part, Piece, Request, Table
+from qdp_plugins.data.table import DataError, Part, Piece, Request, Table
 from qdp_plugins.extras import require
 
 READERS = {  # extension: module and function
@@ -37,7 +38,7 @@ def find_files(source: Any) -> list[Path]:
     return [file for path in paths for file in _files_at(Path(path).expanduser())]
 
 
-def open_file(path: Path, request: Request, like: Sequence[Column]) -> Table:
+def open_file(path: Path, request: Request, like: Table | None) -> Table:
     module, function = READERS[_extension(path)]
     if module != "arrays":
         require("pyarrow", "data")
@@ -48,6 +49,15 @@ def open_file(path: Path, request: Request, like: Sequence[Column]) -> Table:
     with _reading(path):
         table: Table = reader(path, request, like)
     return table._replace(parts=[part._replace(read=partial(_read, path, stamp, part)) for part in table.parts])
+
+
+def partition_value(path: Path, key: Any) -> str | None:
+    """What a folder named key=value says of the file's rows, as Spark and pandas write them. A null is empty."""
+    for folder in path.absolute().parents:
+        name, equals, value = map(unquote, folder.name.partition("="))
+        if equals and isinstance(key, str) and name.casefold() == key.casefold():
+            return "" if value == "__HIVE_DEFAULT_PARTITION__" else value
+    return None
 
 
 def open_memory(data: Any, request: Request) -> Table:
@@ -69,12 +79,32 @@ def _files_at(path: Path) -> list[Path]:
         if _extension(path) not in READERS or not path.is_file():
             raise DataError(f"{path} is not a file of a known format. Use one of: {', '.join(READERS)}.")
         return [path]
-    # Names that start with . or _ are the bookkeeping of Spark, Jupyter or macOS. A .txt beside other data is a note.
-    shown = (file for file in path.rglob("*") if not any(name[0] in "._" for name in file.relative_to(path).parts))
-    files = sorted((file for file in shown if _extension(file) in READERS and not file.is_dir()), key=_natural)
+    files = sorted((file for file in _walk(path, set()) if _extension(file) in READERS), key=_natural)
     if not files:
         raise DataError(f"{path} holds no data files. Their names end in one of: {', '.join(READERS)}.")
-    return [file for file in files if _extension(file) != ".txt"] or files
+    files = [file for file in files if _extension(file) != ".txt"] or files  # beside other data, those are notes
+    stems: dict[str, Path] = {}
+    for file in files:
+        if (twin := stems.setdefault(str(file)[: -len(_extension(file))], file)) != file:
+            raise DataError(f"{twin} and {file.name} may hold the same rows. Name the files to read, not the folder.")
+    return files
+
+
+def is_hidden(name: str) -> bool:
+    """Such names are the bookkeeping of Spark, Jupyter or macOS."""
+    return name[0] in "._"
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Visits each folder once. Path.rglob would pass over linked and unreadable ones without a word."""
+    if (folder / "_delta_log").is_dir():
+        raise DataError(f"{folder} is a Delta table, whose files also hold old and deleted rows. Export it to Parquet.")
+    seen.add(folder.resolve())
+    for path in sorted(path for path in folder.iterdir() if not is_hidden(path.name)):
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in seen:
+            yield from _walk(path, seen)
 
 
 def _extension(path: Path) -> str:
@@ -92,10 +122,15 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 def _read(path: Path, stamp: tuple[int, int], part: Part) -> Generator[Piece, None, None]:
-    if _stamp(path) != stamp:
-        raise DataError(f"{path} has changed since it was opened. Make a new loader for it.")
+    _require_unchanged(path, stamp)
     with _reading(path):
         yield from part.read()
+    _require_unchanged(path, stamp)  # a text file that is cut meanwhile just seems to end
+
+
+def _require_unchanged(path: Path, stamp: tuple[int, int]) -> None:
+    if _stamp(path) != stamp:
+        raise DataError(f"{path} has changed since it was opened. Make a new loader for it.")
 
 
 @contextmanager

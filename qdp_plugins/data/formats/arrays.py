@@ -20,17 +20,17 @@ from qdp_plugins.data.table import SAMPLE_ROWS, TEXT, Cells, Column, DataError, 
 Members = Sequence[tuple[str | None, Any]]  # names, and arrays that give rows when sliced
 
 
-def open_npy(path: Path, request: Request, like: Sequence[Column]) -> Table:
+def open_npy(path: Path, request: Request, like: Table | None) -> Table:
     with path.open("rb") as file:
         _Header.read(path, file)
     return _open(str(path), partial(_map_npy, path), request, like)
 
 
-def open_npz(path: Path, request: Request, like: Sequence[Column]) -> Table:
+def open_npz(path: Path, request: Request, like: Table | None) -> Table:
     return _open(str(path), partial(_stream_npz, path), request, like, can_seek=False)
 
 
-def open_pt(path: Path, request: Request, like: Sequence[Column]) -> Table:
+def open_pt(path: Path, request: Request, like: Table | None) -> Table:
     return _open(str(path), partial(_map_pt, path), request, like, can_seek=zipfile.is_zipfile(path))
 
 
@@ -39,7 +39,7 @@ def open_object(name: str, data: Any, request: Request) -> Table:
 
 
 def open_members(name: str, members: Members, request: Request) -> Table:
-    return _open(name, partial(_held, members), request, ())
+    return _open(name, partial(_held, members), request, None)
 
 
 def as_cells(block: Any) -> Cells:
@@ -91,6 +91,8 @@ def _members(data: Any) -> Members:
         is_stack = isinstance(data, list) and len({getattr(array, "shape", None) for array in data}) == 1
         if not is_stack:  # as in (x, y)
             return [(None, sliceable(array)) for array in data]
+    if isinstance(data, tuple) and data and getattr(data[0], "ndim", 0) == 1:
+        raise DataError("A tuple of 1-D arrays could hold rows or columns. Use a list for rows, or a dict for columns.")
     array = sliceable(data)
     return [(None, as_tensor(array) if array.dtype == TEXT else array)]
 
@@ -181,7 +183,7 @@ class _Layout(NamedTuple):
 
 
 def _open(
-    name: str, load: Callable[[ExitStack], Members], request: Request, like: Sequence[Column], can_seek: bool = True
+    name: str, load: Callable[[ExitStack], Members], request: Request, like: Table | None, can_seek: bool = True
 ) -> Table:
     with ExitStack() as files:
         shapes = [array.shape for _, array in load(files)]

@@ -33,14 +33,14 @@ from qdp_plugins.data.table import (
 Batches = Callable[[range | None, Sequence[int], int], Iterator[pa.RecordBatch]]
 
 
-def open_parquet(path: Path, request: Request, like: Sequence[Column]) -> Table:
+def open_parquet(path: Path, request: Request, like: Table | None) -> Table:
     with pq.ParquetFile(path) as file:
         schema, footer = file.schema_arrow, file.metadata
     sizes = [footer.row_group(k).num_rows for k in range(footer.num_row_groups)]
     return _open(str(path), schema, sizes, partial(_parquet_batches, path, footer, schema.names), request, like)
 
 
-def open_ipc(path: Path, request: Request, like: Sequence[Column]) -> Table:
+def open_ipc(path: Path, request: Request, like: Table | None) -> Table:
     with pa.memory_map(str(path)) as file:
         if file.read_at(min(6, file.size()), 0) != b"ARROW1":  # the stream format, which has no table of contents
             return _open(str(path), pa.ipc.open_stream(file).schema, None, partial(_ipc_batches, path), request, like)
@@ -57,7 +57,7 @@ def open_frame(frame: Any, request: Request) -> Table:
     table = pa.Table.from_batches(table.to_batches(max_chunksize=1 << 12), table.schema)
     batches = table.to_batches()
     sizes = [batch.num_rows for batch in batches]
-    return _open("The data frame", table.schema, sizes, partial(_held_batches, batches), request, ())
+    return _open("The data frame", table.schema, sizes, partial(_held_batches, batches), request, None)
 
 
 def _from_series(series: Any) -> pa.Array:
@@ -103,7 +103,7 @@ def _sliced(batches: Iterable[pa.RecordBatch], positions: Sequence[int], step: i
 
 
 def _open(
-    name: str, schema: pa.Schema, sizes: list[int] | None, batches: Batches, request: Request, like: Sequence[Column]
+    name: str, schema: pa.Schema, sizes: list[int] | None, batches: Batches, request: Request, like: Table | None
 ) -> Table:
     columns = _describe(schema, _head(batches, schema, sizes))
     features, label = choose(name, columns, request, like)

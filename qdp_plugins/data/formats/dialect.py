@@ -4,11 +4,12 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain, zip_longest
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qdp_plugins.data.columns import NULLS
+from qdp_plugins.data.columns import NULLS, NUMBER
 from qdp_plugins.data.table import DataError, Request
 
 _NUMERIC = re.compile(r"\W*(\d|inf(inity)?$|true$|false$)", re.IGNORECASE)  # also a number that is badly written
@@ -17,13 +18,15 @@ _THOUSANDS = r"^[+-]?[1-9]\d?\d?[{}]\d\d\d$"
 
 
 def find_delimiter(lines: Sequence[str], decimal: str | None) -> str:
-    """A ragged sample has no consistent delimiter. Its first line then decides, so that the bad row gets named."""
+    """A sample with a ragged row or a title has no consistent delimiter. Its first line or lower half then decides."""
     sniffer = csv.Sniffer()
     sniffer.preferred = ["\t", ";", ",", "|", " "]  # commas and spaces also occur inside values
     lines = [line.strip(" \r\n") for line in lines]
     usual = "\t;|" if decimal == "," and '"' not in lines[-1] else "\t;,|"
     spaced = [" ".join(line.split()) for line in lines]
-    for sample, candidates in ((lines, usual), (lines[:1], usual), (spaced, " ")):
+    lower = slice(len(lines) // 2, None)
+    samples = (lines, usual), (lines[:1], usual), (spaced, " "), (lines[lower], usual), (spaced[lower], " ")
+    for sample, candidates in samples:
         with suppress(csv.Error):
             return sniffer.sniff("\n".join(sample), candidates).delimiter
     return ";" if decimal == "," else ","
@@ -60,9 +63,10 @@ def has_header(name: str, rows: Sequence[Sequence[str]], request: Request) -> bo
     counts = numbers == [str(k) for k in range(len(numbers))]  # as pandas names columns that have no names
     if counts and first[0] == "":
         return True
-    values = [cell for row in below for cell in row if looks_numeric(cell)]
-    stands_out = len(below) > 2 and all(map(str.isdecimal, numbers)) and values and all(map(is_fraction, values))
-    if counts or stands_out or words & numeric:
+    under = [list(filter(looks_numeric, cells)) for top, *cells in zip_longest(*rows, fillvalue="") if top.isdecimal()]
+    stands_out = len(under) == len(numbers) and any(len(cells) > 2 and all(map(is_fraction, cells)) for cells in under)
+    are_names = not any(map(NUMBER.fullmatch, numbers)) and any(map(NUMBER.fullmatch, chain(*below)))  # as in 400nm
+    if counts or stands_out or are_names or words & numeric:
         raise DataError(
             f"{name}: the first line, {', '.join(first):.60}, could be column names or data. "
             "Pass header=True or header=False."

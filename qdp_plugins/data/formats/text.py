@@ -31,7 +31,7 @@ from qdp_plugins.data.table import (
 )
 
 
-def open_text(path: Path, request: Request, like: Sequence[Column]) -> Table:
+def open_text(path: Path, request: Request, like: Table | None) -> Table:
     file, columns = _inspect(path, request)
     features, label = choose(str(path), columns, request, like)
     used = [*features, *([] if label is None else [label])]
@@ -61,10 +61,16 @@ def _inspect(path: Path, request: Request) -> tuple["_File", list[Column]]:
         records = list(islice(file.records(text, file.skip_lines), SAMPLE_ROWS + 1))
     first_line, last_line, _ = records[0]
     rows = [[cell.strip() for cell in cells] for _, _, cells in records]
+    lengths = {len(row) for row in rows[1:]}
+    if rows[0][0] == "#" and file.delimiter == " " and lengths != {len(rows[0])}:
+        del rows[0][0]  # np.savetxt's mark, split off by the space after it
+    if request.header and len(rows[0]) > 1 and lengths == {len(rows[0]) + 1} and any(row[-1] for row in rows[1:]):
+        rows[0].insert(0, "")  # R's write.table has no name above the row names
     if start := dialect.table_start(rows):
         raise DataError(
             f"{path}: line {first_line} has fewer values than the rows below it. If the table starts further down, "
             f"skip the lines above it, as in skip_lines={records[start][0] - 1}. "
+            "If it only lacks a name for the row names, pass header=True. "
             f"If {file.delimiter!r} does not separate the values, say what does, as in delimiter=';'."
         )
     names: Sequence[str | None] = [None] * len(rows[0])
