@@ -101,10 +101,11 @@ def gram(
 
 
 def _check_names(x: Any, y: Any) -> None:
-    """Data frames must agree on their columns' names and order."""
-    names = (getattr(side, "columns", ()) for side in (x, y))
+    """Data frames must agree on their columns' names and order. Numbers count as names only if both have the same."""
+    names = [list(getattr(side, "columns", ())) for side in (x, y)]
+    is_reordered = set(map(str, names[0])) == set(map(str, names[1]))
     for k, (first, second) in enumerate(zip(*names)):
-        if isinstance(first, str) and isinstance(second, str) and first != second:
+        if (is_reordered or (isinstance(first, str) and isinstance(second, str))) and str(first) != str(second):
             raise ValueError(
                 f"x and y must have the same columns, but column {k} is {first!r} in x and {second!r} in y. "
                 "Select them in the same order, or pass plain arrays."
