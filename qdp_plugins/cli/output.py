@@ -13,7 +13,7 @@ from typing import IO
 
 import numpy as np
 
-from qdp_plugins.data.formats import find_files
+from qdp_plugins.data.formats import find_files, is_hidden
 from qdp_plugins.data.table import TEXT
 
 
@@ -22,17 +22,24 @@ def output_paths(arguments: Namespace, result: str, inputs: Sequence[Path]) -> l
     path = arguments.output or Path(f"{inputs[0].resolve().stem}.{result}.npy")
     if path.suffix.lower() != ".npy":
         raise ValueError(f"The output is a NumPy file, so its name must end in .npy, got {str(path)!r}.")
-    paths = [path] if arguments.label is None else [path, path.with_suffix(".labels.npy")]
+    labels = path.with_suffix(".labels.npy")
+    paths = [path] if arguments.label is None else [path, labels]
     sources = find_files(inputs)
     for path in paths:
         if not path.resolve().parent.is_dir():
             raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.resolve().parent))
         if path.exists() and any(map(path.samefile, sources)):
             raise ValueError(f"{path} is an input, which is never replaced. Choose another --output.")
+        for folder in inputs:
+            is_inside = path.resolve().is_relative_to(folder.resolve())
+            if is_inside and not any(map(is_hidden, path.resolve().relative_to(folder.resolve()).parts)):
+                raise ValueError(f"{path} would become part of the input {folder}. Choose an --output outside it.")
         if path.exists() and not path.is_file():
             raise ValueError(f"{path} is not a regular file. Choose another --output.")
         if os.path.lexists(path) and not arguments.force:
             raise _exists(path)
+    if arguments.label is None and labels.exists():
+        raise ValueError(f"{labels} would pass for the new rows' labels. Remove it, or pass --label and --force.")
     return paths
 
 

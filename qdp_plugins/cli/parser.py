@@ -48,9 +48,10 @@ def _option(text: str) -> tuple[str, Any]:
         return name, value
 
 
+_LIST = {"type": _columns, "action": "extend", "metavar": "A,B"}  # a repeated flag adds to it
 READING_OPTIONS: dict[str, dict[str, Any]] = {  # StateLoader's keyword arguments
-    "columns": {"type": _columns, "metavar": "A,B", "help": "feature columns: names, positions from 0, or START:STOP"},
-    "exclude": {"type": _columns, "metavar": "A,B", "help": "columns that are not features"},
+    "columns": {**_LIST, "help": "feature columns: names, positions from 0, or START:STOP"},
+    "exclude": {**_LIST, "help": "columns that are not features"},
     "label": {"metavar": "COLUMN", "help": "the label column; labels are written beside the output"},
     "nulls": {"choices": ("reject", "fill", "skip"), "help": "what to do with bad values (default: reject)"},
     "fill_value": {"type": float, "metavar": "X", "help": "what --nulls fill puts in (default: 0)"},
@@ -110,7 +111,9 @@ def make_parser() -> argparse.ArgumentParser:
         "qdp gram test.csv --against train.csv -e zz-feature-map --label species -o test.npy",
     )
     gram.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILES)
-    gram.add_argument("--against", nargs="+", type=Path, metavar="FILE", help="the matrix's columns (default: FILE)")
+    gram.add_argument(
+        "--against", nargs="+", action="extend", type=Path, metavar="FILE", help="the matrix's columns (default: FILE)"
+    )
     gram.add_argument(
         "--kind", choices=("fidelity", "overlap", "projected"), default="fidelity", help="(default: fidelity)"
     )

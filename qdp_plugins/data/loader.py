@@ -135,6 +135,13 @@ class StateLoader(IterableDataset[Any]):
         """An epoch of the features themselves, checked as for the encoding."""
         return self._batches(self._next_epoch(), plain=True)
 
+    def sample(self) -> tuple[Tensor, list[str]]:
+        """An epoch's first batch of features, and each row's place in the source."""
+        with closing(self._next_epoch().blocks(Transfer(self.target().device, can_share=False))) as blocks:
+            block = next(blocks)
+        size = block.sizes[0]
+        return block.features[:size], [self.dataset.place(origin) for origin in block.origins[:size].tolist()]
+
     @property
     def named(self) -> Encoding | None:
         """The catalogue's entry, unless the encoding is None or the user's own."""

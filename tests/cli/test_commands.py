@@ -70,6 +70,25 @@ def test_check_passes_and_fails(line, capsys, monkeypatch):
     assert run(line) == 1
 
 
+def test_check_says_where_a_failing_row_is_in_the_file(capsys):
+    np.save("x.npy", np.where(np.arange(12)[:, None] == 7, 1e100, np.ones((12, 2))))
+    assert run("check x.npy -e zz-feature-map") == 1
+    assert capsys.readouterr().out.endswith("of the sample is x.npy, row 7.\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "shape"),
+    [
+        ("encode --columns a --columns b", (3, 4)),
+        ("encode --exclude kind --exclude a", (3, 2)),
+        ("gram --exclude kind --against data.csv --against data.csv", (3, 6)),
+    ],
+)
+def test_a_repeated_flag_adds_to_its_list(flags, shape):
+    assert run(f"{flags} -e angle -o out.npy data.csv") == 0
+    assert np.load("out.npy").shape == shape
+
+
 def test_encode(monkeypatch, capsys):
     monkeypatch.setattr(encode, "BATCH_BYTES", 64)
     options = "-O reps=3 -O entanglement=linear --bit-order big --dtype complex64"
@@ -154,6 +173,18 @@ def test_an_input_is_never_replaced(line, output, capsys):
     np.save("x.npy", X)
     Path("link.npy").symlink_to("x.npy")
     assert "is an input" in refused(f"{line} -e angle -o {output} --force", capsys)
+
+
+def test_an_output_never_joins_an_input_folder(capsys):
+    assert "would become part of the input" in refused("encode . -e angle --label kind", capsys)
+    Path("_out").mkdir()
+    assert run("encode . -e angle --label kind -o _out/x.npy") == 0
+
+
+@pytest.mark.parametrize("line", [ENCODE, GRAM])
+def test_old_labels_are_not_left_beside_new_rows(line, capsys):
+    assert run(line) == 0
+    assert "out.labels.npy would pass for" in refused(f"{line} --force".replace("--label", "--exclude"), capsys)
 
 
 @pytest.mark.parametrize("has_links", [True, False])
