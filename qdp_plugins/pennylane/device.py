@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-from pennylane.devices import Device, ExecutionConfig
+from pennylane.devices import DefaultQubit, Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.exceptions import DeviceError
 from pennylane.math import Interface
@@ -115,6 +115,10 @@ class QdpDevice(Device):
                     result = [*snapshots[tag], result] if isinstance(snapshots[tag], list) else [snapshots[tag], result]
                 snapshots[tag] = result
 
+
+# PennyLane asks this in one place, qml.gradients.quantum_fisher. Its route for other devices needs a spare wire, and is
+# wrong for controlled rotations.
+DefaultQubit.register(QdpDevice)
 
 _BACKPROP = {
     "gradient_method": "backprop",

@@ -19,7 +19,14 @@ from qdp_plugins.core.execution import compute_states, measure_in_chunks
 from qdp_plugins.core.measurements import probabilities
 from qdp_plugins.core.target import Target, resolve_target
 from qdp_plugins.layers import Word
-from qdp_plugins.pennylane.interfaces import find_framework, find_precision, framework_of, to_host, to_interface
+from qdp_plugins.pennylane.interfaces import (
+    find_framework,
+    find_precision,
+    followed,
+    framework_of,
+    to_host,
+    to_interface,
+)
 from qdp_plugins.pennylane.readout.exact import Readout, find_readout, request
 from qdp_plugins.pennylane.readout.sampling import Sampler
 from qdp_plugins.pennylane.translation.binding import batch_size, bind
@@ -89,6 +96,7 @@ def _exact(tape: QuantumScript, settings: Settings) -> Any:
         gates = describe(tape.operations)
         values = list(gates.values)
         requests = tuple([request(measurement, values) for measurement in tape.measurements])
+    framework, values = followed(values)
     measured = tuple([wires for _, wires, _ in requests])
     readout = find_readout(requests, *wire_order(gates.structure.wires, measured, settings.wires))
     dtype = settings.dtype or find_precision(values, len(gates.roles))
@@ -98,7 +106,6 @@ def _exact(tape: QuantumScript, settings: Settings) -> Any:
     def results_for(values: Sequence[Any]) -> Sequence[Tensor]:
         return _read_exactly(_Run(Description(structure, roles, values), readout.wires, dtype, settings), readout)
 
-    framework = find_framework(values)
     if framework is Interface.TORCH:
         results = list(results_for(values))
     elif framework is Interface.NUMPY:
@@ -113,7 +120,8 @@ def _exact(tape: QuantumScript, settings: Settings) -> Any:
 def _read_exactly(run: _Run, readout: Readout) -> Sequence[Tensor]:
     if readout.only_words:  # one tensor all the way, split by a single operation
         table = run.measure(lambda outcome: [outcome.expectations], readout.words, False, 0)[0].to(run.home)
-        return table[0].unbind() if run.batch is None else table.unbind(1)
+        columns = table.T.flatten().unsafe_chunk(table.shape[1])  # unlike `unbind`'s, these allow `result += bias`
+        return [column.squeeze(0) for column in columns] if run.batch is None else columns
     memory.require_width(len(run.wires))
     size = run.rows * readout.largest * run.target.dtype.to_real().itemsize
     memory.require(size, run.target.device, "The result", "Measure fewer wires, or pass fewer rows at a time.")

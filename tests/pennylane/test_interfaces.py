@@ -212,3 +212,60 @@ def test_torchs_default_device_is_not_used(backend, device):
     with torch.device("meta"):
         results = ours(everything)(x, w), qml.device("qdp.gpu").execute(tape)
     assert {result.device for result in leaves(results)} == {device}
+
+
+@pytest.mark.parametrize("x", [X[0], X], ids=["row", "batch"])
+def test_torch_results_can_be_changed_in_place(x):
+    def circuit(x, w):
+        qml.AngleEmbedding(x, range(2))
+        qml.StronglyEntanglingLayers(w, range(2))
+        return [qml.expval(qml.Z(wire)) for wire in range(2)]
+
+    def gradient(make):
+        w = torch.tensor(W, requires_grad=True)
+        first, second = make(circuit)(x, w)
+        total = second.square()
+        first *= 3
+        first += total
+        return first, second, torch.autograd.grad(first.sum(), w)
+
+    assert_same(gradient(ours), gradient(theirs))
+
+
+def test_autograd_follows_lists_of_traced_numbers():
+    def circuit(t):
+        qml.AngleEmbedding([t[0], 2 * t[1]], range(2))
+        qml.BasicEntanglerLayers([[t[1], 0.3]], range(2))
+        return qml.expval(qml.Z(1))
+
+    assert_same(*(qml.grad(make(circuit))(pnp.array(X[0])) for make in (ours, theirs)))
+
+
+@enable_x64()
+@pytest.mark.parametrize(
+    ("grad", "array"), [(torch.func.grad, torch.tensor), (qml.grad, pnp.array), (jax.grad, jnp.array)]
+)
+def test_a_numpy_buffer_may_be_refilled_before_the_backward_pass(grad, array):
+    def circuit(x, w):
+        qml.StronglyEntanglingLayers(w, range(2))
+        qml.AngleEmbedding(x, range(2))
+        qml.QFT(range(2))
+        return qml.expval(qml.Z(0))
+
+    def refilling(w):
+        buffer = X.copy()
+        result = ours(circuit)(buffer, w)
+        buffer[:] = 0
+        return result.sum()
+
+    assert_same(grad(refilling)(array(W)), qml.grad(lambda w: theirs(circuit)(X, w).sum())(pnp.array(W)))
+
+
+def test_quantum_fisher_information():
+    def circuit(t):
+        qml.RX(t[0], 0)
+        qml.RY(t[1], 0)
+        qml.CRX(t[2], [0, 1])
+        return qml.state()
+
+    assert_same(*(qml.gradients.quantum_fisher(make(circuit, 2))(pnp.array(W[0, 0])) for make in (ours, theirs)))

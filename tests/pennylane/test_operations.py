@@ -326,3 +326,22 @@ def test_mottonen_preparation(rng, used):
         return qml.state()
 
     assert_gradients_match(circuit, random_state(rng, 4), wires=3)
+
+
+@pytest.mark.parametrize(
+    "unitary",
+    [
+        lambda: qml.evolve(qml.X(0) + qml.Z(0) @ qml.Y(1), 0.3),
+        lambda: qml.exp(qml.prod(*map(qml.X, range(7))), 0.3j),
+        lambda: qml.RX(0.3, 0) @ qml.CNOT([0, 1]),
+    ],
+    ids=["evolution", "wide exponential", "product"],
+)
+def test_a_high_power_is_one_gate(unitary):
+    def circuit():
+        scramble(range(8))
+        qml.ctrl(qml.pow(unitary(), 1024), 7)
+        return qml.state()
+
+    assert_matches(circuit)
+    assert qml.specs(ours(circuit), level="device")().resources.num_gates == 2

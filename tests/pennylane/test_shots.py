@@ -145,3 +145,13 @@ def test_factors_whose_product_alone_is_real():
     want = theirs(circuit)().real
     assert abs(want) > 0.1
     assert_same(qml.set_shots(ours(circuit, options={"seed": 0}), 100_000)(), want, 0.02)
+
+
+def test_an_empty_sum_is_zero():
+    assert_same(sampling(measuring(lambda: qml.expval(qml.Hamiltonian([], []))), 5)(np.ones((2, 4))), np.zeros(2))
+
+
+def test_variance_of_a_sum_with_torch_coefficients():
+    coefficients = torch.tensor([0.4, 0.7], requires_grad=True)
+    circuit, x = measuring(lambda: qml.var(qml.Hamiltonian(coefficients, [X(0), Z(1) @ Z(0)]))), torch.ones(4)
+    assert_same(sampling(circuit, diff_method=None)(x), ours(circuit)(x), 0.02)

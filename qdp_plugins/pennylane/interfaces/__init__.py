@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
 import pennylane as qml
 import torch
@@ -31,6 +32,17 @@ def find_framework(values: Sequence[Any]) -> Interface:
     if len(frameworks) > 1:
         raise ValueError(f"A circuit takes one framework's tensors, got {sorted(f.value for f in frameworks)}.")
     return frameworks.pop() if frameworks else Interface.NUMPY
+
+
+def followed(values: list[Any]) -> tuple[Interface, list[Any]]:
+    """The framework that follows these values, and the values with NumPy's arrays made fit for its backward pass."""
+    arrays = {id(value): value for value in values if isinstance(value, np.ndarray)}
+    # PennyLane turns a list of autograd's traced numbers into an array of objects.
+    own = {key: anp.array(array.tolist()) for key, array in arrays.items() if array.dtype.hasobject}
+    framework = find_framework([*values, *own.values()])
+    if framework is not Interface.NUMPY:  # the caller may refill an array before that pass reads it
+        own = {key: np.array(array) for key, array in arrays.items()} | own
+    return framework, [own.get(id(value), value) for value in values] if own else values
 
 
 def find_precision(values: Sequence[Any], gate_count: int) -> torch.dtype:

@@ -159,6 +159,8 @@ def _products(obs: Operator, split: bool, scale: Any = 1.0) -> Iterator[Sequence
     """The observable as products of factors on different wires: one product, unless sums may be split."""
     if isinstance(obs, SProd):
         yield from _products(obs.base, split, scale * _on_host(obs.scalar))
+    elif isinstance(obs, Sum) and not obs.operands:
+        yield [_Factor((), np.zeros(1))]
     elif isinstance(obs, Sum) and split:
         for operand in obs.operands:
             yield from _products(operand, split, scale)
@@ -172,6 +174,8 @@ def _products(obs: Operator, split: bool, scale: Any = 1.0) -> Iterator[Sequence
 def _factor(obs: Operator) -> _Factor:
     if isinstance(obs, qml.Identity):
         return _Factor(obs.wires.labels, np.ones(1 << len(obs.wires)))
+    if any(isinstance(value, Tensor) for value in obs.data):  # PennyLane cannot diagonalise all sums in torch
+        obs = qml.ops.functions.bind_new_parameters(obs, [_on_host(value) for value in obs.data])
     if not obs.has_diagonalizing_gates or (eigenvalues := _on_host(obs.eigvals())).shape != (1 << len(obs.wires),):
         raise DeviceError(f"Observable {obs.name} is not supported with finite shots on qdp.gpu.")
     gates = obs.diagonalizing_gates()

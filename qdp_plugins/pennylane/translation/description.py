@@ -7,7 +7,7 @@ import numpy as np
 import pennylane as qml
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Operator
-from pennylane.ops import Adjoint, Controlled, Pow, Prod
+from pennylane.ops import Adjoint, Controlled, Exp, Pow, Prod
 from torch import Tensor
 
 from qdp_plugins.core.caches import plan_cache
@@ -145,8 +145,10 @@ def _runs_as_matrix(op: Operator) -> bool:
         return True
     if not op.has_matrix:
         return op.has_sparse_matrix and not op.has_decomposition
-    if isinstance(op, Pow):  # a fractional power of a matrix has no gradient
-        made_of_gates = isinstance(op.z, int) or any(map(qml.math.requires_grad, op.data))
+    if isinstance(op, Pow):  # its decomposition may be z copies, but a fractional power of a matrix has no gradient
+        made_of_gates = any(map(qml.math.requires_grad, op.data))
+        if isinstance(op.base, Exp) and not made_of_gates:  # PennyLane fails to decompose it, at any width
+            return True
     else:
         made_of_gates = isinstance(op, Prod | qml.OrbitalRotation | qml.ECR)
     return not ((made_of_gates or len(op.wires) > MOST_DENSE_WIRES) and op.has_decomposition)
