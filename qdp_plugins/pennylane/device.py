@@ -77,11 +77,11 @@ class QdpDevice(Device):
         return config if wanted.items() <= vars(config).items() else replace(config, **wanted)
 
     def preprocess_transforms(self, execution_config: Any = None) -> qml.CompilePipeline:
-        return qml.CompilePipeline([BoundTransform(prepare, (self.wires,))])
+        fill_shots = execution_config is not None and _fills_shots(execution_config)
+        return qml.CompilePipeline([BoundTransform(prepare, (self.wires, fill_shots))])
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         config = execution_config or ExecutionConfig()
-        is_compiled = config.interface is Interface.JAX_JIT
         settings = Settings(
             None if self.wires is None else self.wires.labels,
             self.c_dtype,
@@ -89,7 +89,7 @@ class QdpDevice(Device):
             self.validate,
             self._rng,
             config.interface if config.gradient_method == "backprop" else Interface.NUMPY,
-            fill_shots=is_compiled or config.mcm_config.postselect_mode == "fill-shots",
+            _fills_shots(config),
         )
         results = []
         for tape in circuits:
@@ -98,8 +98,8 @@ class QdpDevice(Device):
             if self._debugger is not None and self._debugger.active:
                 self._take_snapshots(tape, settings)
             results.append(simulate(tape, settings))
-        if is_compiled and config.gradient_method != "backprop":  # PennyLane's callback promises JAX double precision
-            results = _widened(results)
+        if config.interface is Interface.JAX_JIT and config.gradient_method != "backprop":
+            results = _widened(results)  # PennyLane's callback promises JAX double precision
         return tuple(results)
 
     def _take_snapshots(self, tape: QuantumScript, settings: Settings) -> None:
@@ -126,6 +126,10 @@ _BACKPROP = {
     "grad_on_execution": False,
     "use_device_jacobian_product": False,
 }
+
+
+def _fills_shots(config: ExecutionConfig) -> bool:
+    return config.interface is Interface.JAX_JIT or config.mcm_config.postselect_mode == "fill-shots"
 
 
 def _widened(results: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pennylane as qml
 from pennylane.allocation import Allocate, Deallocate
 from pennylane.devices.preprocess import device_resolve_dynamic_wires, validate_device_wires, validate_measurements
@@ -15,6 +16,7 @@ from pennylane.wires import Wires
 
 from qdp_plugins.pennylane.readout.exact import KINDS
 from qdp_plugins.pennylane.readout.sampling import can_sample
+from qdp_plugins.pennylane.trajectories import is_cheaper_by_shot
 from qdp_plugins.pennylane.translation.description import is_supported
 from qdp_plugins.pennylane.translation.expansion import decomposed, expanded, is_expanded
 from qdp_plugins.pennylane.wires import as_default_qubit_runs_it, wire_order
@@ -23,23 +25,36 @@ NAME = "qdp.gpu"
 
 
 @qml.transform
-def prepare(tape: QuantumScript, wires: Wires | None) -> tuple[Sequence[QuantumScript], Callable[[Any], Any]]:
+def prepare(
+    tape: QuantumScript, wires: Wires | None, fill_shots: bool
+) -> tuple[Sequence[QuantumScript], Callable[[Any], Any]]:
     """Checks wires and measurements, defers mid-circuit measurements, and decomposes what has no rule."""
     with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
         model = as_default_qubit_runs_it(tape) if wires is None else None
         if model is None and _is_ready(tape, wires):
             return (tape,), _first
         tape = decomposed(tape, _is_supported_or_dynamic)
-        (tape,), _ = device_resolve_dynamic_wires(tape, wires, allow_resets=False)
+        (tape,), _ = device_resolve_dynamic_wires(tape, wires, allow_resets=bool(tape.shots))
         if model is not None and tape.shots:
             measured = tuple(measurement.wires.labels for measurement in model.measurements)
             wires = Wires(wire_order(model.op_wires.labels, measured, None)[1]) + tape.wires
         (tape,), _ = validate_device_wires(tape, wires, NAME)
         (tape,), _ = validate_measurements(tape, _is_exact, can_sample, NAME)
+        if is_cheaper_by_shot(tape, fill_shots):
+            tapes, finish = qml.CompilePipeline(qml.transforms.broadcast_expand, qml.dynamic_one_shot)([tape])
+            return tapes, lambda results: finish(results)[0]
         # Deferral comes after the check of the wires, so that those it adds need not be on the device.
-        tapes, postprocessing = qml.defer_measurements(tape)
+        tapes, postprocessing = qml.defer_measurements(_with_plain_integers(tape))
         first_use = [] if model is None else [qml.Identity(model.op_wires)]
         return [tape.copy(operations=[*first_use, *expanded(tape.operations)]) for tape in tapes], postprocessing
+
+
+def _with_plain_integers(tape: QuantumScript) -> QuantumScript:
+    """Deferral numbers its wires after the highest `int`, and would take one that a NumPy integer labels."""
+    if not any(isinstance(op, MidMeasure) for op in tape.operations):
+        return tape
+    first_use = qml.Identity([int(wire) for wire in tape.wires if isinstance(wire, np.integer)])
+    return tape.copy(operations=[first_use, *tape.operations])
 
 
 def _is_ready(tape: QuantumScript, wires: Wires | None) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from pennylane.math import Interface
+from pennylane.ops import MidMeasure
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 from pennylane.wires import Wires as PennyLaneWires
@@ -29,6 +30,7 @@ from qdp_plugins.pennylane.interfaces import (
 )
 from qdp_plugins.pennylane.readout.exact import Readout, find_readout, request
 from qdp_plugins.pennylane.readout.sampling import Sampler
+from qdp_plugins.pennylane.trajectories import Trajectories
 from qdp_plugins.pennylane.translation.binding import batch_size, bind
 from qdp_plugins.pennylane.translation.description import Description, Wires, describe
 from qdp_plugins.pennylane.validation import checker
@@ -36,6 +38,7 @@ from qdp_plugins.pennylane.wires import wire_order
 
 CPU = torch.device("cpu")
 IMPOSSIBLE = {torch.complex64: 1e-12, torch.complex128: 1e-16}  # a postselected probability that is only rounding
+AMPLITUDES_AT_ONCE = 1 << 22  # when each shot has a state of its own
 
 
 class Settings(NamedTuple):
@@ -49,7 +52,9 @@ class Settings(NamedTuple):
 
 
 def simulate(tape: QuantumScript, settings: Settings) -> Any:
-    return _sampled(tape, settings) if tape.shots else _exact(tape, settings)
+    if not tape.shots:
+        return _exact(tape, settings)
+    return (_by_shot if any(isinstance(op, MidMeasure) for op in tape.operations) else _sampled)(tape, settings)
 
 
 class _Run:
@@ -179,6 +184,28 @@ def _sampled(tape: QuantumScript, settings: Settings) -> Any:
     count = len(tape.measurements)
     nested = [results[k] if count == 1 else tuple(results[k * count : (k + 1) * count]) for k in range(len(shots))]
     return tuple(nested) if tape.shots.has_partitioned_shots else nested[0]
+
+
+@torch.no_grad()
+def _by_shot(tape: QuantumScript, settings: Settings) -> tuple[Any, ...]:
+    """Each shot's results, for a tape from `qml.dynamic_one_shot`. It lists the mid-circuit outcomes last."""
+    with AnnotatedQueue():
+        circuit = Trajectories(tape.operations)
+        final = [measurement for measurement in tape.measurements if measurement.mv is None]
+        measured = tuple(measurement.wires.labels for measurement in final)
+        sampler = Sampler(final, *wire_order(circuit.wires, measured, settings.wires), settings.rng)
+    dtype = settings.dtype or find_precision(circuit.values, len(circuit.values))
+
+    def evolve(gates: Description) -> Tensor:
+        return _Run(gates, sampler.wires, dtype, settings).measure(lambda outcome: [outcome.states], (), True, 0)[0]
+
+    total, step = tape.shots.total_shots, max(1, AMPLITUDES_AT_ONCE >> len(sampler.wires))
+    results: list[Any] = []
+    for start in range(0, total, step):
+        states, outcomes = circuit.run(evolve, sampler.wires, min(step, total - start), settings.rng)
+        drawn = sampler.read(states, [1], resolve_target(dtype=dtype, device=states.device))
+        results += zip(*sampler.finish(drawn, [1], True, to_host), *outcomes.values())
+    return tuple(results if len(tape.measurements) > 1 else [only for (only,) in results])
 
 
 def _surviving(shots: Sequence[int], kept: Tensor, settings: Settings) -> Sequence[int]:

@@ -7,6 +7,7 @@ import pytest
 import torch
 from jax.experimental import enable_x64
 
+from qdp_plugins.pennylane import preprocessing, simulation
 from tests.pennylane.comparing import assert_same, leaves, ours, scramble, theirs
 from tests.pennylane.test_measurements import HERMITIAN, MEASUREMENTS, OBSERVABLES, feed_forward, measuring
 
@@ -155,3 +156,55 @@ def test_variance_of_a_sum_with_torch_coefficients():
     coefficients = torch.tensor([0.4, 0.7], requires_grad=True)
     circuit, x = measuring(lambda: qml.var(qml.Hamiltonian(coefficients, [X(0), Z(1) @ Z(0)]))), torch.ones(4)
     assert_same(sampling(circuit, diff_method=None)(x), ours(circuit)(x), 0.02)
+
+
+def rounds(count, measure, postselect=None):
+    def circuit(angle):
+        qml.StatePrep(np.array([0.6, 0.8]), "b")
+        outcomes = []
+        for k in range(count):
+            qml.RY(angle, "a")
+            qml.CRX(0.7, ["a", "b"])
+            outcomes.append(qml.measure("a", reset=k % 2 == 0, postselect=postselect if k == 1 else None))
+            qml.cond(outcomes[-1] & ~outcomes[0], qml.RY, qml.RX)(0.4, "b")
+            qml.cond(outcomes[-1], qml.StatePrep)(np.array([0.6, 0.8]), "c")
+        return measure(outcomes)
+
+    return circuit
+
+
+@pytest.mark.parametrize("postselect", [None, 1])
+def test_statistics_with_a_state_for_each_shot(postselect, monkeypatch):
+    monkeypatch.setattr(preprocessing, "is_cheaper_by_shot", lambda *_: True)
+    monkeypatch.setattr(simulation, "AMPLITUDES_AT_ONCE", 8 * 7000)
+    circuit = rounds(4, lambda m: (qml.expval(Z("b") + X("c")), qml.probs(["a", "b"]), qml.expval(sum(m))), postselect)
+    assert_same(sampling(circuit, 20_000)(1.3), theirs(circuit)(1.3), 0.05)
+
+
+@pytest.mark.parametrize("angle", [0.9, np.array([0.9, 1.2])])
+@pytest.mark.parametrize("shots", [1, (2, 3)])
+def test_many_measurements_of_one_wire_add_no_qubits(shots, angle):
+    circuit = rounds(42, lambda m: (qml.sample(), qml.var(X("b")), qml.sample(m[:2]), qml.probs(op=m[0])))
+    assert form(sampling(circuit, shots)(angle)) == form(qml.set_shots(theirs(circuit), shots)(angle))
+
+
+def test_allocated_wires_are_reset_and_used_again():
+    def circuit():
+        qml.X(0)
+        for _ in range(3):
+            with qml.allocate(1) as spare:
+                qml.CNOT([0, spare[0]])
+        return qml.expval(Z(0))
+
+    assert sampling(circuit, 10, wires=2)() == -1
+
+
+@pytest.mark.parametrize("shots", [None, 10])
+def test_deferral_avoids_wires_that_numpy_integers_label(shots):
+    def circuit():
+        first, second = np.arange(2)
+        qml.X(second)
+        qml.measure(second, reset=True)
+        return qml.probs([first, second])
+
+    assert_same(sampling(circuit, shots)(), np.array([1.0, 0, 0, 0]))

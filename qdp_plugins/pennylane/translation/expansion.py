@@ -27,8 +27,13 @@ def expanded(operations: Sequence[Operator]) -> Sequence[Operator]:
     operations = decomposed(QuantumScript(operations), is_supported).operations
     result: list[Operator] = []
     for op, late in zip(operations, _late_loads(operations)):
-        result += decomposed(QuantumScript([op]), _is_gate).operations if late else [op]
+        result += as_gates([op]) if late else [op]
     return result
+
+
+def as_gates(operations: Sequence[Operator]) -> Sequence[Operator]:
+    """The same for any wires: nothing is loaded."""
+    return decomposed(QuantumScript(operations), _is_gate).operations
 
 
 def decomposed(tape: QuantumScript, accepts: Callable[[Operator], bool]) -> QuantumScript:
