@@ -52,6 +52,8 @@ class Program(Protocol):
 
 
 class Paulis(Protocol):
+    words: Sequence[Word]
+
     def overlaps(self, bra: Tensor, ket: Tensor) -> Tensor:
         """[rows, words]: Re <bra|P|ket>."""
 

@@ -1,12 +1,15 @@
 """Pauli words on stored states. Each of the two operations is the other's derivative, so all orders are exact."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from qdp_plugins.backends import Paulis
-from qdp_plugins.core.transforms import alive, folded
+from qdp_plugins.backends import torch as torch_backend
+from qdp_plugins.core.transforms import alive, folded, is_vectorised
 
 
 class _Bilinear(torch.autograd.Function):
@@ -31,8 +34,9 @@ class Overlaps(_Bilinear):
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         bra, ket = map(alive, ctx.saved_tensors)
-        for_bra = Weighted.apply(ctx.paulis, weights, ket)
-        return None, for_bra, for_bra if bra is ket else Weighted.apply(ctx.paulis, weights, bra)
+        weighted = _plain_weighted(ctx.paulis, ket) if is_vectorised(weights) else partial(Weighted.apply, ctx.paulis)
+        for_bra = weighted(weights, ket)
+        return None, for_bra, for_bra if bra is ket else weighted(weights, bra)
 
 
 class Weighted(_Bilinear):
@@ -45,4 +49,10 @@ class Weighted(_Bilinear):
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         weights, ket = map(alive, ctx.saved_tensors)
+        if is_vectorised(cotangent):
+            return None, *torch.func.vjp(_plain_weighted(ctx.paulis, ket), weights, ket)[1](cotangent)
         return None, Overlaps.apply(ctx.paulis, cotangent, ket), Weighted.apply(ctx.paulis, weights, cotangent)
+
+
+def _plain_weighted(paulis: Paulis, ket: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    return torch_backend.Paulis(paulis.words, ket.shape[1].bit_length() - 1, ket.device).plain_weighted

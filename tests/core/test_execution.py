@@ -142,11 +142,20 @@ def test_pullbacks_outlive_their_transform(backend):
     assert_close(third_derivative(ours), third_derivative(theirs))
 
 
-@pytest.mark.parametrize("mode", ["state", "z"])
+@pytest.mark.parametrize("mode", MODES)
 def test_vectorised_jacobians(backend, mode):
     ours, theirs, tensors = both_ways(4, 2, 2, 6, mode, fused_only=True)
     jacobian = torch.autograd.functional.jacobian
     assert_close(jacobian(ours, tuple(tensors), vectorize=True), jacobian(theirs, tuple(tensors)))
+
+
+def test_vectorised_hessians():
+    ours, theirs, (per_row, shared, *others) = both_ways(4, 2, 2, 6, "paulis", fused_only=True)
+
+    def hessian(function, **options):
+        return torch.autograd.functional.hessian(lambda w: function(per_row, w, *others).sin().sum(), shared, **options)
+
+    assert_close(hessian(ours, vectorize=True), hessian(theirs))
 
 
 def test_forward_mode_raises_and_never_drops_a_tangent():

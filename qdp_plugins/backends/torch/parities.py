@@ -31,7 +31,7 @@ class Parities:
         grid = grid.scatter_add(1, self.cells.expand(rows, -1), coefficients)
         if self.high is None:
             return grid @ self.low
-        return (self.high.T @ (grid.view(rows, *self.grid) @ self.low)).flatten(1)
+        return (self.high.T @ (grid.view(rows, *self.grid) @ self.low)).reshape(rows, -1)
 
     def collect(self, weights: Tensor) -> Tensor:
         """[rows, 2^n] -> [rows, masks]."""

@@ -1,7 +1,8 @@
 """Pauli words: those that flip the same qubits share one pass."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class _Family(NamedTuple):
 
 class Paulis:
     def __init__(self, words: Sequence[Word], num_qubits: int, device: torch.device) -> None:
-        self.count, self.num_qubits = len(words), num_qubits
+        self.words, self.num_qubits = words, num_qubits
         ys = [(word.x & word.z).bit_count() for word in words]
         members = defaultdict(list)
         for k, word in enumerate(words):
@@ -43,7 +44,7 @@ class Paulis:
         ]
 
     def overlaps(self, bra: Tensor, ket: Tensor) -> Tensor:
-        result = torch.empty(len(ket), self.count, dtype=torch.float64, device=ket.device)
+        result = torch.empty(len(ket), len(self.words), dtype=torch.float64, device=ket.device)
         for rows in row_slices(len(ket), self.num_qubits, ket.device):
             conjugate = bra[rows].conj_physical()
             for family in self.families:
@@ -55,7 +56,15 @@ class Paulis:
     def weighted(self, weights: Tensor, ket: Tensor) -> Tensor:
         result = empty(len(ket), ket.shape[1], ket.dtype, ket.device).zero_()
         for rows in row_slices(len(ket), self.num_qubits, ket.device):
-            for family in self.families:
-                diagonal = family.parities.spread(weights[rows, family.words] * family.signs).to(ket.dtype)
-                result[rows].addcmul_(diagonal, family.flip(ket[rows]), value=-1j if family.imaginary else 1)
+            for unit, diagonal, flipped in self._terms(weights[rows], ket[rows]):
+                result[rows].addcmul_(diagonal, flipped, value=unit)
         return result
+
+    def plain_weighted(self, weights: Tensor, ket: Tensor) -> Tensor:
+        """`weighted` in operations that autograd and its batching can follow."""
+        return reduce(torch.add, (unit * diagonal * flipped for unit, diagonal, flipped in self._terms(weights, ket)))
+
+    def _terms(self, weights: Tensor, ket: Tensor) -> Iterator[tuple[complex, Tensor, Tensor]]:
+        for family in self.families:
+            diagonal = family.parities.spread(weights.index_select(1, family.words) * family.signs).to(ket.dtype)
+            yield -1j if family.imaginary else 1, diagonal, family.flip(ket)

@@ -17,12 +17,12 @@ BLOCK_QUBITS = 10
 
 class Paulis:
     def __init__(self, words: Sequence[Word], num_qubits: int, device: torch.device) -> None:
-        self.words = table([(x, z, (x & z).bit_count()) for x, z in words], np.int64, device)
-        self.num_qubits = num_qubits
+        self.words, self.num_qubits = words, num_qubits
+        self.table = table([(x, z, (x & z).bit_count()) for x, z in words], np.int64, device)
 
     def _launch(self, kernel: Any, first: Tensor, ket: Tensor, out: Tensor) -> None:
         block = min(self.num_qubits, BLOCK_QUBITS)
-        arguments = self.words, len(self.words), self.num_qubits, first, view_as_real(ket), out, block
+        arguments = self.table, len(self.words), self.num_qubits, first, view_as_real(ket), out, block
         launch(kernel, ket.numel() >> block, ket.device, *arguments, num_warps=warps(1 << block >> 3))
 
     def overlaps(self, bra: Tensor, ket: Tensor) -> Tensor:
