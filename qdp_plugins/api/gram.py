@@ -101,8 +101,10 @@ def gram(
 
 
 def _check_names(x: Any, y: Any) -> None:
-    """Data frames must agree on their columns' names and order. Numbers count as names only if both have the same."""
-    names = [list(getattr(side, "columns", ())) for side in (x, y)]
+    """Frames, and rows of them, must agree on their columns. Numbers count as names only if both have the same."""
+    if not any(hasattr(side, "columns") for side in (x, y)):
+        return
+    names = [list(side.axes[-1] if hasattr(side, "iloc") else getattr(side, "columns", ())) for side in (x, y)]
     is_reordered = set(map(str, names[0])) == set(map(str, names[1]))
     for k, (first, second) in enumerate(zip(*names)):
         if (is_reordered or (isinstance(first, str) and isinstance(second, str))) and str(first) != str(second):

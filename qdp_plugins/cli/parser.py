@@ -32,6 +32,12 @@ def _delimiter(text: str) -> str:
     return "\t" if text in ("tab", r"\t") else text
 
 
+def _device(text: str) -> str:
+    if text.partition(":")[0] not in ("cpu", "cuda"):
+        raise argparse.ArgumentTypeError(f"expected cpu, cuda or cuda:N, got {text!r}")
+    return text
+
+
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
@@ -148,4 +154,4 @@ def _add_encoding(parser: argparse.ArgumentParser, required: bool = True) -> Non
     )
     group.add_argument("--bit-order", choices=("little", "big"), help="(default: the encoding's own)")
     group.add_argument("--dtype", choices=("complex64", "complex128"), help="(default: follows the input)")
-    group.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    group.add_argument("--device", type=_device, help="cpu, cuda or cuda:N (default: a GPU if there is one)")

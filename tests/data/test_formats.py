@@ -192,6 +192,16 @@ def test_a_folder_that_may_repeat_rows_is_refused(tmp_path, text_file):
         read(tmp_path)
 
 
+@pytest.mark.parametrize("name", ["b.csv.bz2", "b.parquet.gzip", "b.NPY.gz"])
+def test_packed_data_in_a_folder_is_not_passed_over(tmp_path, name):
+    np.save(tmp_path / "a.npy", [[5, 2]])
+    (tmp_path / "a.npy.zip").touch()  # what a.npy was unpacked from
+    assert read(tmp_path).tolist() == [[5, 2]]
+    (tmp_path / name).touch()
+    with pytest.raises(ValueError, match=f"{name} holds data"):
+        read(tmp_path)
+
+
 def test_a_tuple_of_vectors_is_ambiguous():
     with pytest.raises(ValueError, match="rows or columns"):
         read((X[:, 0], Y), label=1)

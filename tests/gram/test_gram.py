@@ -264,6 +264,7 @@ GOOD, SPOILT = features(4), features(4) * [[1], [1], [math.nan], [1]]
         ({"y": features(2, 4), "encoding": "amplitude"}, "same number of features, got 3 and 4"),
         ({"x": pd.DataFrame(GOOD, columns=[*"abc"]), "y": pd.DataFrame(GOOD, columns=[*"acb"])}, "column 1 is 'b'"),
         ({"x": pd.DataFrame(GOOD), "y": pd.DataFrame(GOOD)[[0, 2, 1]]}, "column 1 is 1 in x and 2 in y"),
+        ({"x": pd.DataFrame(GOOD, columns=[*"abc"]), "y": pd.Series(GOOD[0], [*"acb"])}, "column 1 is 'b'"),
         ({"x": np.eye(3, 50) * [[1], [2], [1]], "encoding": "basis"}, "Bits must be 0 or 1, but row 1"),
         ({"x": [1, -1], "encoding": "basis", "num_qubits": 30}, "basis index on 30 qubits .* row 1"),
         ({"x": np.eye(2) * [1, 2], "encoding": lambda x: qml.StatePrep(x, 0)}, "row 1 .* norm is not 1"),

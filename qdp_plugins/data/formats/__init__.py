@@ -26,6 +26,7 @@ READERS = {  # extension: module and function
     ".npz": ("arrays", "open_npz"),
     **dict.fromkeys((".pt", ".pth"), ("arrays", "open_pt")),
 }
+PACKED = (".bz2", ".gz", ".gzip", ".lz4", ".snappy", ".xz", ".zip", ".zst")
 
 
 def find_files(source: Any) -> list[Path]:
@@ -79,7 +80,11 @@ def _files_at(path: Path) -> list[Path]:
         if _extension(path) not in READERS or not path.is_file():
             raise DataError(f"{path} is not a file of a known format. Use one of: {', '.join(READERS)}.")
         return [path]
-    files = sorted((file for file in _walk(path, set()) if _extension(file) in READERS), key=_natural)
+    found = list(_walk(path, set()))
+    files = sorted((file for file in found if _extension(file) in READERS), key=_natural)
+    for file in (file for file in found if file.suffix.lower() in PACKED and _extension(file) not in READERS):
+        if _extension(file.with_suffix("")) in READERS and not file.with_suffix("").exists():
+            raise DataError(f"{file} holds data that cannot be read as it is. Unpack it, or name the files to read.")
     if not files:
         raise DataError(f"{path} holds no data files. Their names end in one of: {', '.join(READERS)}.")
     files = [file for file in files if _extension(file) != ".txt"] or files  # beside other data, those are notes
