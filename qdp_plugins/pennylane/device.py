@@ -53,7 +53,8 @@ class QdpDevice(Device):
         self.c_dtype = None if c_dtype is None else as_complex_dtype(c_dtype)
         self.torch_device = None if torch_device is None else as_device(torch_device)
         self.validate = validate
-        self._rng = _generator(seed)
+        self._traced_key = seed if qml.math.is_abstract(seed) else None  # of a device made under jax.jit or jax.vmap
+        self._rng = _generator(seed if self._traced_key is None else 0)
         self._debugger: Any = None  # set by qml.snapshots
         if torch_device is None and default_device().type == "cpu":
             _warn_of_no_gpu()
@@ -73,11 +74,11 @@ class QdpDevice(Device):
         if self.supports_derivatives(config, circuit):
             wanted = _BACKPROP
         else:
-            wanted = {"convert_to_numpy": config.interface is not Interface.TORCH}
+            wanted = {"convert_to_numpy": config.interface is not Interface.TORCH and self._traced_key is None}
         return config if wanted.items() <= vars(config).items() else replace(config, **wanted)
 
     def preprocess_transforms(self, execution_config: Any = None) -> qml.CompilePipeline:
-        fill_shots = execution_config is not None and _fills_shots(execution_config)
+        fill_shots = self._fills_shots(execution_config or ExecutionConfig())
         return qml.CompilePipeline([BoundTransform(prepare, (self.wires, fill_shots))])
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
@@ -89,7 +90,7 @@ class QdpDevice(Device):
             self.validate,
             self._rng,
             config.interface if config.gradient_method == "backprop" else Interface.NUMPY,
-            _fills_shots(config),
+            self._fills_shots(config),
         )
         results = []
         for tape in circuits:
@@ -97,10 +98,20 @@ class QdpDevice(Device):
                 raise DeviceError(f"{NAME} cannot backpropagate through shots. Use diff_method='parameter-shift'.")
             if self._debugger is not None and self._debugger.active:
                 self._take_snapshots(tape, settings)
-            results.append(simulate(tape, settings))
+            if tape.shots and self._traced_key is not None:
+                from qdp_plugins.pennylane.keyed import simulate_with_key
+
+                results.append(simulate_with_key(tape, settings, self._traced_key))
+            else:
+                results.append(simulate(tape, settings))
         if config.interface is Interface.JAX_JIT and config.gradient_method != "backprop":
             results = _widened(results)  # PennyLane's callback promises JAX double precision
         return tuple(results)
+
+    def _fills_shots(self, config: ExecutionConfig) -> bool:
+        """JAX's traces need results of a fixed shape."""
+        is_traced = config.interface is Interface.JAX_JIT or self._traced_key is not None
+        return is_traced or config.mcm_config.postselect_mode == "fill-shots"
 
     def _take_snapshots(self, tape: QuantumScript, settings: Settings) -> None:
         _, everything = wire_order(tape.op_wires.labels, (), settings.wires)
@@ -126,10 +137,6 @@ _BACKPROP = {
     "grad_on_execution": False,
     "use_device_jacobian_product": False,
 }
-
-
-def _fills_shots(config: ExecutionConfig) -> bool:
-    return config.interface is Interface.JAX_JIT or config.mcm_config.postselect_mode == "fill-shots"
 
 
 def _widened(results: Any) -> Any:

@@ -41,7 +41,9 @@ def prepare(
         (tape,), _ = validate_device_wires(tape, wires, NAME)
         (tape,), _ = validate_measurements(tape, _is_exact, can_sample, NAME)
         if is_cheaper_by_shot(tape, fill_shots):
-            tapes, finish = qml.CompilePipeline(qml.transforms.broadcast_expand, qml.dynamic_one_shot)([tape])
+            mode = "pad-invalid-samples" if fill_shots else None  # none are invalid then, and JAX cannot trace a filter
+            by_shot = qml.dynamic_one_shot(postselect_mode=mode)
+            tapes, finish = qml.CompilePipeline(qml.transforms.broadcast_expand, by_shot)([tape])
             return tapes, lambda results: finish(results)[0]
         # Deferral comes after the check of the wires, so that those it adds need not be on the device.
         tapes, postprocessing = qml.defer_measurements(_with_plain_integers(tape))

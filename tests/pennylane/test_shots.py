@@ -208,3 +208,20 @@ def test_deferral_avoids_wires_that_numpy_integers_label(shots):
         return qml.probs([first, second])
 
     assert_same(sampling(circuit, shots)(), np.array([1.0, 0, 0, 0]))
+
+
+@pytest.mark.parametrize("count", [0, 7])
+def test_a_traced_key_seeds_the_shots(count):
+    @jax.jit
+    def draw(key, angle):
+        return sampling(rounds(count, lambda _: (qml.sample(wires="b"), qml.var(X("b")))), 40, seed=key)(angle)
+
+    first, again, other = (draw(jax.random.PRNGKey(seed), 0.9) for seed in (0, 0, 1))
+    assert_same(first, again)
+    assert first[0].shape == (40, 1) and (first[0] != other[0]).any()
+
+
+def test_gradients_with_a_traced_key():
+    x = np.array([0.9, 1.3])
+    gradient = jax.jit(jax.grad(lambda x, key: sampling(rotation, seed=key)(x)))(x, jax.random.key(0))
+    assert_same(gradient, qml.grad(theirs(rotation))(qml.numpy.array(x)), 0.02)
