@@ -45,6 +45,7 @@ MOST_REPEATS = 256  # a higher power is taken of the matrix
 WIDEST_MATRIX = 5  # a wider gate that has both a matrix and a definition is used through the definition
 
 _STANDARD = {gate.base_class: gate for gate in get_standard_gate_name_mapping().values() if isinstance(gate, Gate)}
+_REWRITTEN = {*BASIS_GATES, "id"}  # `Scan._standard` passes all others on as they are
 _EULER = OneQubitEulerDecomposer("ZYZ")
 
 
@@ -60,23 +61,28 @@ class Scan:
         self._circuit(circuit, range(circuit.num_qubits), range(circuit.num_clbits), PLAIN)
 
     def _circuit(self, circuit: QuantumCircuit, qubits: Sequence[int], clbits: Sequence[int], context: Context) -> None:
-        qubit_at, clbit_at = (
-            dict(zip(circuit.qubits, qubits)).__getitem__,
-            dict(zip(circuit.clbits, clbits)).__getitem__,
-        )
+        qubit_at, clbit_at = dict(zip(circuit.qubits, qubits)), dict(zip(circuit.clbits, clbits))
         few_controls = len(context.controls) <= MOST_CONTROLS
         if few_controls:  # even a phase of 0, so that the structure does not depend on it
             self._standard("global_phase", (), context, [circuit.global_phase])
         elif circuit.global_phase != 0:
             self._gate(GlobalPhaseGate(circuit.global_phase), (), (), context)
         for item in reversed(circuit.data) if context.inverse else circuit.data:
-            name, on = item.name, tuple(map(qubit_at, item.qubits))
+            match item.qubits:  # this loop is much of a warm call, so the usual gates take no call of their own
+                case (only,):
+                    on: Qubits = (qubit_at[only],)
+                case (first, second):
+                    on = qubit_at[first], qubit_at[second]
+                case several:
+                    on = tuple(qubit_at[qubit] for qubit in several)
+            name, params = item.name, item.params
             if not (few_controls and name in LOWERED and item.is_standard_gate()):
-                self._operation(item.operation, on, tuple(map(clbit_at, item.clbits)), context)
-            elif name in BASIS_GATES:
-                self._standard(name, on, context, item.params)
-            elif name != "id":
-                self._add(name, on, context, item.params)
+                self._operation(item.operation, on, tuple(clbit_at[clbit] for clbit in item.clbits), context)
+            elif name in _REWRITTEN or self._closed:
+                self._standard(name, on, context, params)
+            else:
+                self.ops.append((name, on, context, len(params), None))
+                self.values += params
 
     def _standard(self, name: str, qubits: Qubits, context: Context, params: Sequence[Any]) -> None:
         if name in ("u", "u3") and type(params[0]) is float and not params[0]:  # how the transpiler writes P
