@@ -20,6 +20,7 @@ from qiskit.circuit import (
 from qiskit.circuit.random import random_circuit
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import (
+    Pauli,
     SparseObservable,
     SparsePauliOp,
     Statevector,
@@ -283,6 +284,23 @@ def test_a_changed_circuit_never_gets_a_stale_plan():
     ]:
         change()
         assert_matches(circuit)
+
+
+@pytest.mark.parametrize("controls", [0, 1])
+def test_a_matrix_that_is_reused_after_appending(controls):
+    circuit, matrix = scrambled(3), random_unitary(4, seed=0).data
+    for _ in range(2):
+        gate = library.UnitaryGate(matrix)
+        circuit.append(gate.control(1, annotated=False) if controls else gate, range(2 + controls))
+        matrix[:] = matrix @ matrix
+    np.testing.assert_allclose(statevector(circuit).data, Statevector(circuit).data, atol=1e-12)
+
+
+def test_a_rotation_that_is_reused_after_appending():
+    circuit, gate = scrambled(2), library.PauliProductRotationGate(Pauli("XY"), 0.1)
+    circuit.append(gate, [0, 1])
+    gate.params[0] = 2.0
+    np.testing.assert_allclose(statevector(circuit).data, Statevector(circuit).data, atol=1e-12)
 
 
 def test_a_long_circuit():

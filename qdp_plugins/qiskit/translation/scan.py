@@ -11,6 +11,7 @@ import numpy as np
 from qiskit.circuit import (
     AnnotatedOperation,
     Barrier,
+    CircuitInstruction,
     ControlledGate,
     ControlModifier,
     Delay,
@@ -24,6 +25,7 @@ from qiskit.circuit.library import (
     GlobalPhaseGate,
     Initialize,
     PauliEvolutionGate,
+    PauliProductRotationGate,
     PermutationGate,
     QFTGate,
     StatePreparation,
@@ -77,7 +79,7 @@ class Scan:
                     on = tuple(qubit_at[qubit] for qubit in several)
             name, params = item.name, item.params
             if not (few_controls and name in LOWERED and item.is_standard_gate()):
-                self._operation(item.operation, on, tuple(clbit_at[clbit] for clbit in item.clbits), context)
+                self._operation(_as_appended(item), on, tuple(clbit_at[clbit] for clbit in item.clbits), context)
             elif name in _REWRITTEN or self._closed:
                 self._standard(name, on, context, params)
             else:
@@ -223,11 +225,12 @@ class Scan:
         """Uses the base gate only where it tells the whole truth.
 
         Ancillas, several targets and CU's phase are not in it, and binding leaves a custom one's definition behind.
+        A UnitaryGate's array is the caller's, and may have changed since it was controlled.
         """
         base, count = gate.base_gate, gate.num_ctrl_qubits
         if base is not None and count + base.num_qubits == len(qubits):
             model = _STANDARD.get(base.base_class)
-            expected = base.params if isinstance(base, QdpStatePrep | UnitaryGate) else model.params if model else ()
+            expected = base.params if isinstance(base, QdpStatePrep) else model.params if model else ()
             if len(gate.params) == len(expected):
                 return self._operation(base, qubits[count:], clbits, context.under(qubits[:count], gate.ctrl_state))
         return self._gate(gate, qubits, clbits, context)
@@ -270,6 +273,16 @@ class Scan:
 
     def _clifford(self, clifford: Clifford, qubits: Qubits, clbits: Qubits, context: Context) -> None:
         self._circuit(clifford.to_circuit(), qubits, clbits, context)
+
+
+def _as_appended(item: CircuitInstruction) -> Any:
+    """Qiskit runs its own copy of these gates, but hands back the caller's, whose array may have been reused since."""
+    operation = item.operation
+    if type(operation) is UnitaryGate:
+        return UnitaryGate(item.matrix, check_input=False)
+    if type(operation) is PauliProductRotationGate:
+        return PauliProductRotationGate(operation.pauli(), item.params[0])
+    return operation
 
 
 def _quarter_turns(params: Sequence[Any]) -> tuple[float, ...] | None:
