@@ -67,6 +67,17 @@ def test_the_rest_of_the_circuit_runs_with_noise(level):
     assert counts == pytest.approx(expected, abs=200)
 
 
+@pytest.mark.parametrize("size", [2, 8])
+def test_inverted_amplitudes_run_on_aer(size):
+    gate, simulator = QdpStatePrep(np.arange(size) - 1j), AerSimulator()
+    circuit = QuantumCircuit(gate.num_qubits)
+    circuit.append(gate, circuit.qubits)
+    circuit.append(gate.inverse(), circuit.qubits)
+    transpiled = prepared(circuit.measure_all(inplace=False), simulator)
+    assert "multiplexer" not in transpiled.count_ops()  # Aer would crash
+    assert simulator.run(transpiled, shots=50).result().get_counts() == {"0" * gate.num_qubits: 50}
+
+
 def test_an_unbound_gate_is_left_to_its_definition():
     circuit = QuantumCircuit(2)
     circuit.append(QdpStatePrep(ParameterVector("x", 2), "angle"), [0, 1])

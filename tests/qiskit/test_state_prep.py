@@ -11,6 +11,7 @@ import pytest
 import torch
 from qiskit import QuantumCircuit, qasm2, qasm3, qpy, transpile
 from qiskit.circuit import Gate, Parameter, ParameterVector, library
+from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Operator, Statevector
 
 import qdp_plugins as qdp
@@ -105,7 +106,7 @@ def test_feature_maps_equal_qiskits_as_unitaries():
         lambda gate: gate.inverse(),
         lambda gate: gate.inverse(annotated=True),
         lambda gate: gate.control(),
-        lambda gate: gate.control(2, ctrl_state=1, annotated=False),
+        lambda gate: gate.control(2, ctrl_state=1, annotated=gate.definition is None),
         lambda gate: gate.inverse().control(5, annotated=True),
         lambda gate: gate.power(2, annotated=True),
         lambda gate: gate.reverse_ops(),
@@ -209,6 +210,14 @@ def test_controlled_gates_survive_qpy_and_transpiling(case):
         np.testing.assert_allclose(qdp.encode(case[1], through_qpy(unbound)).cpu(), state, atol=1e-11)
     transpiled = transpile(unbound.assign_parameters(case[1]), basis_gates=["u", "cx"], optimization_level=0)
     assert_both_give(transpiled, state)
+
+
+def test_controlled_unbound_amplitudes_cannot_be_decomposed():
+    gate = QdpStatePrep(ParameterVector("x", 2))
+    with pytest.raises(QiskitError, match="Bind it first"):
+        gate.control(annotated=False)
+    with pytest.raises(QiskitError, match="Bind it first"):
+        holding(gate.control()).decompose()
 
 
 def test_amplitudes_too_many_for_one_qpy_instruction(monkeypatch):

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from qiskit.circuit import Gate, Instruction, ParameterExpression, ParameterVector, QuantumCircuit
 from qiskit.circuit.parametertable import ParameterView
+from qiskit.exceptions import QiskitError
 
 from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.encodings import check_features, find_encoding
@@ -147,8 +148,9 @@ class QdpStatePrep(Gate):
         circuit = _DEFINITIONS.get(self.encoding.name, definitions.rotation_circuit)(self.encoding, self.features)
         if not self.inverted:
             return circuit
-        # QPY saves an inverted StatePreparation, and then loads it the right way round.
-        return circuit.decompose("state_preparation").inverse()
+        # QPY saves an inverted StatePreparation, and then loads it the right way round. Inverting its parts gives
+        # gates that are only named "multiplexer", which Aer takes for real ones and crashes on.
+        return circuit.decompose(["state_preparation", "isometry*", "multiplexer*"], reps=3).inverse()
 
     def inverse(self, annotated: bool = False) -> Any:
         if annotated:
@@ -161,8 +163,11 @@ class QdpStatePrep(Gate):
     def control(
         self, num_ctrl_qubits: int = 1, label: str | None = None, ctrl_state: Any = None, annotated: bool | None = None
     ) -> Any:
-        """Without a definition to control, the result is always an annotated operation."""
-        if annotated or (self.is_parameterized() and self.definition is None):
+        """Without a definition to control, the result can only be an annotated operation."""
+        undefined = self.is_parameterized() and self.definition is None
+        if undefined and annotated is False:  # given an annotated one here, `decompose` would recurse until it crashed
+            raise QiskitError(f"'{self.name}' has no definition to control while it is unbound. Bind it first.")
+        if annotated or undefined:
             return super().control(num_ctrl_qubits, label, ctrl_state, annotated=True)
         return Gate.control(self._exportable(), num_ctrl_qubits, label, ctrl_state, annotated=False)
 
