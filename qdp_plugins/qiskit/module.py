@@ -21,8 +21,8 @@ from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_ro
 class QdpModule(torch.nn.Module):
     """Replaces TorchConnector around an EstimatorQNN or a SamplerQNN. Data and gradients stay on the device.
 
-    It maps [..., inputs] to [..., observables]. Without observables it gives probabilities: of all the qubits, or of
-    the measured ones in the order of their classical bits.
+    It maps [..., inputs] to [..., observables]. Without observables it gives probabilities: of the measured qubits
+    in the order of their classical bits, or else of all that the circuit had before any transpiling.
 
     Args:
         circuit: it is copied, so later changes to it do not reach the module.
@@ -53,7 +53,8 @@ class QdpModule(torch.nn.Module):
         self._roles = assign_roles(program, input_params, weight_params, ("input_params", "weight_params"))
         self.num_inputs, self.num_weights = map(len, self._roles)
         measured = dict.fromkeys(qubit for _, qubit in sorted(program.measured.items()))
-        self._qubits = list(measured or range(program.num_qubits))
+        unmeasured = range(program.num_qubits) if circuit.layout is None else circuit.layout.final_index_layout()
+        self._qubits = list(measured or unmeasured)
         self._observables = None
         if observables is not None:
             listed = ObservablesArray.coerce(observables).sparse_observables_array().ravel()

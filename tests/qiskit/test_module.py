@@ -9,10 +9,11 @@ import sys
 import numpy as np
 import pytest
 import torch
-from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit import ClassicalRegister, QuantumCircuit, transpile
 from qiskit.circuit import ParameterVector, library
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_unitary
+from qiskit.transpiler import CouplingMap
 
 import qdp_plugins as qdp
 from qdp_plugins.qiskit import QdpModule, QdpStatePrep
@@ -68,6 +69,15 @@ def test_probabilities_of_all_or_of_the_measured_qubits(circuit):
     measuring = QdpModule(circuit, X, initial_weights=module.weight, dtype=torch.float64)
     np.testing.assert_allclose(measuring(x).detach(), expected.probabilities([2, 0]), atol=1e-12)
     assert module(x).shape == (8,)  # it has its own copy of the circuit
+
+
+@pytest.mark.parametrize("options", [{}, {"coupling_map": CouplingMap.from_line(40), "initial_layout": [9, 7, 8]}])
+def test_probabilities_follow_the_layout_of_a_transpiled_circuit(options):
+    circuit, x = library.real_amplitudes(3, reps=1), rows(6)
+    circuit.swap(0, 2)
+    transpiled = transpile(circuit, basis_gates=["u", "cx"], optimization_level=2, seed_transpiler=0, **options)
+    expected = Statevector(circuit.assign_parameters(x.tolist())).probabilities()
+    np.testing.assert_allclose(QdpModule(transpiled)(x), expected, atol=1e-12)
 
 
 def test_shapes_and_precision(circuit):
