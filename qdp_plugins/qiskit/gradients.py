@@ -37,10 +37,11 @@ class QdpEstimatorGradient(BaseEstimatorGradient):
     Args:
         estimator: a QdpEstimator, whose dtype and device are used.
         options: handed back with each result.
+        pass_manager: never run, since this gradient builds no circuits.
     """
 
-    def __init__(self, estimator: QdpEstimator | None = None, options: Any = None) -> None:
-        super().__init__(_own(estimator, QdpEstimator), options)
+    def __init__(self, estimator: QdpEstimator | None = None, options: Any = None, pass_manager: Any = None) -> None:
+        super().__init__(_own(estimator, QdpEstimator), options, pass_manager=pass_manager)
 
     def run(
         self, circuits: Any, observables: Any, parameter_values: Any, parameters: Any = None, **options: Any
@@ -87,6 +88,7 @@ class QdpSamplerGradient(BaseSamplerGradient):
     Args:
         sampler: a QdpSampler, whose dtype and device are used.
         options: handed back with each result.
+        pass_manager: never run, since this gradient builds no circuits.
         interpret: the network's own. Outcomes that it maps to one class are then summed, and listed under the first
             of them. The network gets the same gradient, from one adjoint pass per class.
     """
@@ -95,10 +97,11 @@ class QdpSamplerGradient(BaseSamplerGradient):
         self,
         sampler: QdpSampler | None = None,
         options: Any = None,
+        pass_manager: Any = None,
         *,
         interpret: Callable[[int], Any] | None = None,
     ) -> None:
-        super().__init__(_own(sampler, QdpSampler), options)
+        super().__init__(_own(sampler, QdpSampler), options, pass_manager=pass_manager)
         self.interpret = interpret
 
     def run(self, circuits: Any, parameter_values: Any, parameters: Any = None, **options: Any) -> FinishedJob:

@@ -8,6 +8,7 @@ from qiskit.circuit import Parameter, ParameterVector, library
 from qiskit.exceptions import QiskitError
 from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_unitary
+from qiskit.transpiler import PassManager
 from qiskit_machine_learning.algorithms import VQC, VQR
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_machine_learning.connectors import TorchConnector
@@ -240,13 +241,15 @@ def test_vqr_learns_a_sine(exact):
 def test_options_grad_modes_and_parameters_without_effect():
     t = Parameter("t")
     circuit = QuantumCircuit(1, global_phase=t)
-    gradient = QdpEstimatorGradient(options={"tag": 1})
+    gradient = QdpEstimatorGradient(options={"tag": 1}, pass_manager=PassManager())
     assert gradient.options.tag == 1
     assert gradient.run(circuit, Z, [[0.3]]).result().gradients[0] == 0
     circuit.ry(t, 0)
     with torch.inference_mode(), torch.device("meta"):
         result = gradient.run(circuit, Z, np.array([[0.3]]), note=2).result()
-        sampled = QdpSamplerGradient().run(circuit.measure_all(inplace=False), [[0.3]]).result()
+        sampled = (
+            QdpSamplerGradient(pass_manager=PassManager()).run(circuit.measure_all(inplace=False), [[0.3]]).result()
+        )
     assert result.gradients[0] == pytest.approx(-np.sin(0.3)) and dict(result.options) == {"tag": 1, "note": 2}
     assert sampled.gradients[0][0][1] == pytest.approx(np.sin(0.3) / 2)
 

@@ -15,6 +15,7 @@ from qiskit.primitives import BindingsArray, StatevectorEstimator, StatevectorSa
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.providers import JobStatus
 from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp, Statevector, random_pauli_list
+from qiskit_machine_learning.primitives import QMLSampler
 
 from qdp_plugins.core import memory
 from qdp_plugins.qiskit import QdpEstimator, QdpSampler, QdpStatePrep
@@ -202,6 +203,17 @@ def test_sampler_without_shots_is_exact():
         frequencies = {key: count / 50_000 for key, count in counts.items()}
         assert frequencies == pytest.approx({key: result.data.get_counts(1)[key] for key in counts}, abs=0.01)
     assert result.join_data().get_int_counts(1) == result.data.get_counts(1)
+
+
+def test_exact_results_are_indexed_like_those_of_qmlsampler(circuit):
+    pubs = [(circuit.measure_all(inplace=False), values(2, 3))]
+    ours, stock = (
+        sampler.run(pubs).result()[0].data.meas for sampler in (QdpSampler(default_shots=None), QMLSampler())
+    )
+    assert ours[1, 2].get_probabilities() == pytest.approx(stock[1, 2].get_probabilities())
+    for loc in (np.s_[:], np.s_[1], np.s_[..., 1:]):
+        found, expected = ours[loc].get_probabilities(), stock[loc].get_probabilities()
+        assert found.shape == expected.shape and found.flat[-1] == pytest.approx(expected.flat[-1])
 
 
 def test_sampler_without_measurements():

@@ -101,6 +101,9 @@ class Distribution:
         """For registers of one result."""
         return Distribution(parts[0]._weights, [source for part in parts for source in part._sources])
 
+    def __getitem__(self, loc: Any) -> "Distribution":
+        return Distribution(self._weights[(*np.index_exp[loc], slice(None))], self._sources)
+
     def get_int_counts(self, loc: Any = None) -> dict[int, float]:
         """For the row at `loc`, or summed over all rows."""
         weights = self._weights[() if loc is None else loc].reshape(-1, len(self._values)).sum(0)
@@ -113,4 +116,8 @@ class Distribution:
     def get_counts(self, loc: Any = None) -> dict[str, float]:
         return {f"{value:0{self.num_bits}b}": weight for value, weight in self.get_int_counts(loc).items()}
 
-    get_probabilities = get_counts
+    def get_probabilities(self, loc: Any = None) -> Any:
+        """As QMLSampler's: without `loc`, several rows give an array of dicts."""
+        if loc is not None or not self.shape:
+            return self.get_counts(loc)
+        return np.array([self.get_counts(row) for row in np.ndindex(self.shape)], object).reshape(self.shape)
