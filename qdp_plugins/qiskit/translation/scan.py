@@ -77,12 +77,13 @@ class Scan:
                     on = qubit_at[first], qubit_at[second]
                 case several:
                     on = tuple(qubit_at[qubit] for qubit in several)
-            name, params = item.name, item.params
+            name = item.name
             if not (few_controls and name in LOWERED and item.is_standard_gate()):
                 self._operation(_as_appended(item), on, tuple(clbit_at[clbit] for clbit in item.clbits), context)
             elif name in _REWRITTEN or self._closed:
-                self._standard(name, on, context, params)
+                self._standard(name, on, context, item.params)
             else:
+                params = item.params
                 self.ops.append((name, on, context, len(params), None))
                 self.values += params
 
