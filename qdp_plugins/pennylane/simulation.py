@@ -104,7 +104,7 @@ def _exact(tape: QuantumScript, settings: Settings) -> Any:
     framework, values = followed(values)
     measured = tuple([wires for _, wires, _ in requests])
     readout = find_readout(requests, *wire_order(gates.structure.wires, measured, settings.wires))
-    dtype = settings.dtype or find_precision(values, len(gates.roles))
+    dtype = settings.dtype or find_precision(tape.operations, values[len(gates.roles) :])
 
     structure, roles, _ = gates  # JAX keeps the function below, which must not hold on to traced values
 
@@ -168,7 +168,7 @@ def _sampled(tape: QuantumScript, settings: Settings) -> Any:
         gates = describe(tape.operations)
         measured = tuple(measurement.wires.labels for measurement in tape.measurements)
         sampler = Sampler(tape.measurements, *wire_order(gates.structure.wires, measured, settings.wires), settings.rng)
-    run = _Run(gates, sampler.wires, settings.dtype or find_precision(gates.values, len(gates.roles)), settings)
+    run = _Run(gates, sampler.wires, settings.dtype or find_precision(tape.operations), settings)
     shots = list(tape.shots)
     size = 8 * sum(shots) * (4 + sampler.numbers_per_shot)  # of one row's draws
     memory.require(size, run.target.device, f"Drawing {sum(shots):,} shots", "Use fewer shots at a time.")
@@ -194,7 +194,7 @@ def _by_shot(tape: QuantumScript, settings: Settings) -> tuple[Any, ...]:
         final = [measurement for measurement in tape.measurements if measurement.mv is None]
         measured = tuple(measurement.wires.labels for measurement in final)
         sampler = Sampler(final, *wire_order(circuit.wires, measured, settings.wires), settings.rng)
-    dtype = settings.dtype or find_precision(circuit.values, len(circuit.values))
+    dtype = settings.dtype or find_precision(tape.operations)
 
     def evolve(gates: Description) -> Tensor:
         return _Run(gates, sampler.wires, dtype, settings).measure(lambda outcome: [outcome.states], (), True, 0)[0]

@@ -37,10 +37,8 @@ class Trajectories:
 
     def __init__(self, operations: Sequence[Operator]) -> None:
         self.steps = list(_steps(operations))
-        every = [gates for _, gates in self.steps]
-        if any(batch_size(gates) is not None for gates in every):
+        if any(batch_size(gates) is not None for _, gates in self.steps):
             raise ValueError("So many mid-circuit measurements cannot take a batch of weights. Pass one set at a time.")
-        self.values = [value for gates in every for value in gates.values]
         self.wires: Wires = tuple(dict.fromkeys(wire for op in operations for wire in op.wires.labels))
 
     def run(

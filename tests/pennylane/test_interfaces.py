@@ -269,3 +269,13 @@ def test_quantum_fisher_information():
         return qml.state()
 
     assert_same(*(qml.gradients.quantum_fisher(make(circuit, 2))(pnp.array(W[0, 0])) for make in (ours, theirs)))
+
+
+def test_matrices_made_of_single_precision_angles_do_not_widen():
+    def circuit(t):
+        qml.SpecialUnitary(t, 0)
+        qml.evolve(0.5 * qml.X(0) @ qml.Y(1), t[0])
+        qml.pow(qml.MultiRZ(t[1], 1), 2)
+        return qml.state()
+
+    assert ours(circuit)(torch.rand(3)).dtype == torch.complex64

@@ -9,6 +9,7 @@ import numpy as np
 import pennylane as qml
 import torch
 from pennylane.math import Interface
+from pennylane.operation import Operator
 from torch import Tensor
 
 _SINGLE = {"float16", "bfloat16", "float32", "complex32", "complex64"}
@@ -45,14 +46,15 @@ def followed(values: list[Any]) -> tuple[Interface, list[Any]]:
     return framework, [own.get(id(value), value) for value in values] if own else values
 
 
-def find_precision(values: Sequence[Any], gate_count: int) -> torch.dtype:
+def find_precision(operations: Sequence[Operator], observed: Sequence[Any] = ()) -> torch.dtype:
     """The gates' floating torch or JAX tensors decide. Failing those the observables' do, then the gates' arrays."""
-    for some in (values[:gate_count], values[gate_count:]):
+    given = [value for op in operations for value in op.data]  # PennyLane widens the matrices that it makes of these
+    for some in (given, observed):
         dtypes = {value.dtype for value in some if framework_of(value) in (Interface.TORCH, Interface.JAX)}
         if names := {name for name in map(_name, dtypes) if "float" in name or "complex" in name}:
             break
     else:
-        names = {_name(getattr(value, "dtype", float)) for value in values[:gate_count]}
+        names = {_name(getattr(value, "dtype", float)) for value in given}
     return torch.complex64 if names and names <= _SINGLE else torch.complex128
 
 
