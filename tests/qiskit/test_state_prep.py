@@ -259,10 +259,10 @@ def test_other_names_are_not_taken_for_ours(name):
 
 
 def test_gates_that_differ_only_in_attributes_have_different_names():
-    gates = [QdpStatePrep([1, 2]), QdpStatePrep([2, 1])]
+    gates = [QdpStatePrep([1, 2]), QdpStatePrep([2, 1]), QdpStatePrep([1 + 2j], num_qubits=1)]
     gates += [QdpStatePrep(ROW, "iqp-embedding", pattern=[pair]) for pair in ([0, 1], [0, 2])]
     gates += [QdpStatePrep(ROW, "z-feature-map", data_map_func=lambda x, k=k: k * x[0]) for k in (1, 2)]
-    assert len({gate.name for gate in gates}) == 6
+    assert len({gate.name for gate in gates}) == 7
 
 
 def test_qasm_and_drawing(case):
@@ -273,6 +273,14 @@ def test_qasm_and_drawing(case):
     for gate in (numeric(case), symbolic(case)):
         assert "Qdp_" in str(holding(gate).draw("text", fold=-1))
     assert "data" in str(holding(QdpStatePrep([1, 2], label="data")).draw("text"))
+
+
+def test_complex_amplitudes_in_qasm():
+    circuit = holding(QdpStatePrep([1, 2j, 3]), QdpStatePrep([Parameter("a"), 1j, 2]))
+    circuit = circuit.assign_parameters([3]).compose(circuit.assign_parameters([4]))
+    loaded = qasm2.loads(qasm2.dumps(circuit), custom_instructions=qasm2.LEGACY_CUSTOM_INSTRUCTIONS)
+    assert Statevector(loaded).equiv(Statevector(circuit))
+    assert "j" not in qasm3.dumps(circuit)
 
 
 def test_qasm_3_applies_an_expression_once():

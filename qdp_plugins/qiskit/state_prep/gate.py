@@ -114,7 +114,9 @@ class QdpStatePrep(Gate):
     def _unspelled(self) -> str | None:
         """qiskit-machine-learning takes gates of one name and equal params for equal, so names must tell them apart."""
         if self._amplitudes is not None:
-            return hashlib.sha256(self._amplitudes).hexdigest()[:16]
+            digest = hashlib.sha256(self._amplitudes)
+            digest.update(b"j" * np.iscomplexobj(self._amplitudes))  # [1, 2] and [1 + 2j] have the same bytes
+            return digest.hexdigest()[:16]
         if "data_map_func" in self.options:
             return uuid.uuid4().hex[:16]
         if all(can_spell(*option) for option in self.options.items()):
@@ -178,7 +180,13 @@ class QdpStatePrep(Gate):
         definition.name = self.name
         return definition.to_gate()
 
-    _qasm_decomposition = _exportable  # the exporters' hook
+    def _qasm_decomposition(self) -> Gate:
+        """The exporters' hook. They would write complex amplitudes as angles, which no parser reads."""
+        if self.is_parameterized() or not np.iscomplexobj(self.features):
+            return self._exportable()
+        definition = self._build().decompose("state_preparation")
+        definition.name = self.name
+        return definition.to_gate()
 
     def __deepcopy__(self, memo: Any = None) -> "QdpStatePrep":
         gate = copy.copy(self)
