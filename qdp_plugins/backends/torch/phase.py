@@ -13,6 +13,18 @@ from qdp_plugins.backends.torch.angles import Angles
 from qdp_plugins.backends.torch.parities import WHOLE_QUBITS, Parities
 from qdp_plugins.layers import Term, qubits_of
 from qdp_plugins.layers.bits import pick_bits
+from qdp_plugins.layers.fused import Stage
+
+
+def with_even_global_phase(stages: Sequence[Stage]) -> Sequence[Stage]:
+    """One stage holds the global phase. Shared out among the repeats of that stage, it leaves their factors equal."""
+    others = [tuple(term for term in stage.terms if term.mask) for stage in stages]
+    hosts = [k for k, stage in enumerate(stages) if len(stage.terms) > len(others[k])]
+    if len(hosts) != 1 or not (repeated := others[hosts[0]]):
+        return stages
+    count = others.count(repeated)
+    terms = (*repeated, *(Term(0, angle * (1 / count)) for mask, angle in stages[hosts[0]].terms if not mask))
+    return [stage._replace(terms=terms) if own == repeated else stage for stage, own in zip(stages, others)]
 
 
 class Phase:

@@ -13,7 +13,7 @@ from qdp_plugins.backends.torch.chunks import row_slices
 from qdp_plugins.backends.torch.gates import Gates, Prepared
 from qdp_plugins.backends.torch.local import Group
 from qdp_plugins.backends.torch.parities import Gather, Parities
-from qdp_plugins.backends.torch.phase import Phase
+from qdp_plugins.backends.torch.phase import Phase, with_even_global_phase
 from qdp_plugins.layers.fused import Block, Chain, Stage, is_per_row
 
 
@@ -69,8 +69,8 @@ class Program:
         self.ops: list[_Rotate | _Hadamard | Phase | _Permute] = []
         cells: dict[bool, list[list[Chain]]] = {False: [], True: []}
         built: dict[Any, Any] = {}  # repeated layers share their tables
-        for stage in block.stages:
-            if not (block.fresh and stage is first and (uniform or stage.chains)):
+        for k, stage in enumerate(with_even_global_phase(block.stages)):
+            if not (block.fresh and k == 0 and (uniform or stage.chains)):
                 self._add_local(stage, cells)
             if stage.terms:
                 if stage.terms not in built:
