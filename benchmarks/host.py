@@ -42,7 +42,7 @@ def first_and_warm(name: str, cache: str) -> tuple[float, float]:
     run = triton.JITFunction.run
 
     def without_launch(*arguments: Any, warmup: bool, **options: Any) -> Any:
-        return run(*arguments, warmup=True, **{"enable_fp_fusion": True, **options})
+        return run(*arguments, warmup=True, **options)
 
     with (
         mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache),

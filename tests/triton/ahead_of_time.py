@@ -132,7 +132,7 @@ def main(gpu, only=""):
 
     def compile_only(self, *arguments, warmup, **options):
         start = time.perf_counter()
-        kernel = run(self, *arguments, warmup=True, **{"enable_fp_fusion": True, **options})
+        kernel = run(self, *arguments, warmup=True, **options)
         seconds = time.perf_counter() - start
         if kernel.hash not in seen:
             seen.add(kernel.hash)

@@ -3,7 +3,7 @@
 import gc
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,9 @@ def launch(kernel: Any, programs: int, device: torch.device, *arguments: Any, **
             launch(kernel, programs, device, *arguments, **options)
     elif not programs:
         kernel.run(*arguments, grid=(1,), warmup=True, enable_fp_fusion=True, **options)
-    elif device.type == "cuda":
-        with _TURN:
-            kernel.run(*arguments, grid=(programs,), warmup=False, enable_fp_fusion=True, **options)
     else:
-        with _TURN, np.errstate(all="ignore"):
-            kernel[(programs,)](*arguments, **options)
+        with _TURN, np.errstate(all="ignore") if device.type == "cpu" else nullcontext():
+            kernel[(programs,)](*arguments, enable_fp_fusion=True, **options)
 
 
 @contextmanager
