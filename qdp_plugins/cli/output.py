@@ -13,7 +13,7 @@ from typing import IO
 
 import numpy as np
 
-from qdp_plugins.data.formats import find_files, is_hidden
+from qdp_plugins.data.formats.files import find_files, is_hidden
 from qdp_plugins.data.table import TEXT
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from qdp_plugins.data.cleaning import Cleaned, Cleaner
 from qdp_plugins.data.columns import NUMBER
-from qdp_plugins.data.formats import find_files, open_file, open_memory, partition_value
+from qdp_plugins.data.formats import open_file, open_memory
 from qdp_plugins.data.formats.arrays import as_cells, sliceable
+from qdp_plugins.data.formats.files import find_files, partition_value
 from qdp_plugins.data.rows import ROWS_PER_FILE, Rows
 from qdp_plugins.data.table import TEXT, Cells, Column, DataError, NoSuchColumnError, Request, Table
 from qdp_plugins.encodings import Encoding
