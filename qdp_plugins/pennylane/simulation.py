@@ -166,8 +166,7 @@ def _through(
 def _sampled(tape: QuantumScript, settings: Settings) -> Any:
     with AnnotatedQueue():
         gates = describe(tape.operations)
-        measured = tuple(measurement.wires.labels for measurement in tape.measurements)
-        sampler = Sampler(tape.measurements, *wire_order(gates.structure.wires, measured, settings.wires), settings.rng)
+        sampler = _sampler(tape.measurements, gates.structure.wires, settings)
     run = _Run(gates, sampler.wires, settings.dtype or find_precision(tape.operations), settings)
     shots = list(tape.shots)
     size = 8 * sum(shots) * (4 + sampler.numbers_per_shot)  # of one row's draws
@@ -192,8 +191,7 @@ def _by_shot(tape: QuantumScript, settings: Settings) -> tuple[Any, ...]:
     with AnnotatedQueue():
         circuit = Trajectories(tape.operations)
         final = [measurement for measurement in tape.measurements if measurement.mv is None]
-        measured = tuple(measurement.wires.labels for measurement in final)
-        sampler = Sampler(final, *wire_order(circuit.wires, measured, settings.wires), settings.rng)
+        sampler = _sampler(final, circuit.wires, settings)
     dtype = settings.dtype or find_precision(tape.operations)
 
     def evolve(gates: Description) -> Tensor:
@@ -206,6 +204,11 @@ def _by_shot(tape: QuantumScript, settings: Settings) -> tuple[Any, ...]:
         drawn = sampler.read(states, [1], resolve_target(dtype=dtype, device=states.device))
         results += zip(*sampler.finish(drawn, [1], True, to_host), *outcomes.values())
     return tuple(results if len(tape.measurements) > 1 else [only for (only,) in results])
+
+
+def _sampler(measurements: Sequence[Any], used: Wires, settings: Settings) -> Sampler:
+    measured = tuple(measurement.wires.labels for measurement in measurements)
+    return Sampler(measurements, *wire_order(used, measured, settings.wires), settings.rng)
 
 
 def _surviving(shots: Sequence[int], kept: Tensor, settings: Settings) -> Sequence[int]:
