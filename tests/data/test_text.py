@@ -99,6 +99,14 @@ def test_a_bad_first_row_is_not_taken_for_a_header(text_file, first):
         read(text_file(f"{first}\n5,2,dog\n3,4,cat\n"), label=2)
 
 
+def test_a_first_row_of_malformed_numbers_must_be_settled(text_file):
+    path = text_file("1.2.3,4%,cat\n5,2,dog\n3,4,cat\n")
+    with pytest.raises(ValueError, match="header=True or header=False"):
+        read(path, label=2)
+    with pytest.raises(ValueError, match=r"row 0 \(line 1\)"):
+        read(path, label=2, header=False)
+
+
 def test_a_text_label_does_not_make_a_header(text_file):
     assert read(text_file("5,2,cat\n3,4,dog\n"), label=-1) == ([[5, 2], [3, 4]], ["cat", "dog"])
 
