@@ -47,7 +47,7 @@ def first_and_warm(name: str, cache: str) -> tuple[float, float]:
     with (
         mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache),
         mock.patch.object(triton.JITFunction, "run", without_launch),
-        mock.patch("qdp_plugins.core.target.triton_obstacle", lambda device: None),
+        mock.patch("qdp_plugins.runtime.target.triton_obstacle", lambda device: None),
     ):
         call = calls()[name]
         return timed(call)[0], median_ms(call, 0.5)

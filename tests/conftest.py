@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from qdp_plugins.core import target
+from qdp_plugins.runtime import target
 
 ON_GPU = torch.cuda.is_available()
 if not ON_GPU:

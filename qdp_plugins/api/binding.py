@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.encodings import Encoding, find_encoding
+from qdp_plugins.runtime.circuit import Circuit
 
 
 def bind(

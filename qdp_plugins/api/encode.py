@@ -6,11 +6,11 @@ from typing import Any
 from torch import Tensor
 
 from qdp_plugins.api.binding import bind
-from qdp_plugins.core import memory
-from qdp_plugins.core.arrays import as_tensor, has_nan, plain_rows
-from qdp_plugins.core.execution import compute_states
-from qdp_plugins.core.target import Target, resolve_target
+from qdp_plugins.bridges.torch.execution import compute_states
 from qdp_plugins.encodings import as_rows, check_features, count_qubits
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.arrays import as_tensor, has_nan, plain_rows
+from qdp_plugins.runtime.target import Target, resolve_target
 
 
 def encode(

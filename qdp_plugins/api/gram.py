@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.api.binding import bind
-from qdp_plugins.core import memory
-from qdp_plugins.core.arrays import as_tensor
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.gram import KINDS, Gram, Ranks
-from qdp_plugins.core.target import resolve_target
-from qdp_plugins.core.transforms import is_traced
 from qdp_plugins.encodings import Encoding, as_rows, check_features, count_qubits, find_encoding
 from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings.rows import rules
+from qdp_plugins.gram_matrices import KINDS, Gram, Ranks
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.target import resolve_target
+from qdp_plugins.runtime.transforms import is_traced
 
 CHECKED_AT_ONCE = 1 << 20  # features
 WIDEST_ONE_HOT = 10  # qubits; wider basis states are multiplied as product states

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from torch import Tensor, device, dtype
 
 from qdp_plugins.layers import Dense, Word
-from qdp_plugins.layers.fused import Block
+from qdp_plugins.planning.fused import Block
 
 
 class Values(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 
 from qdp_plugins.cli.output import npy_header, output_paths, require_disk, whole_or_nothing, write_labels
 from qdp_plugins.cli.source import on_host, open_loader
-from qdp_plugins.core import memory
 from qdp_plugins.progress import progress
+from qdp_plugins.runtime import memory
 
 BATCH_BYTES = 1 << 25
 

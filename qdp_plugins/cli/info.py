@@ -6,8 +6,8 @@ from importlib import metadata
 
 import torch
 
-from qdp_plugins.core import memory
-from qdp_plugins.core.target import choose_backend, default_device
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.target import choose_backend, default_device
 
 PACKAGES = ("numpy", "triton", "pennylane", "qiskit", "qiskit-machine-learning", "scikit-learn", "pyarrow")
 

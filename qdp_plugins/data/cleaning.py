@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.data.columns import NULLS
 from qdp_plugins.data.rows import Rows
 from qdp_plugins.data.table import TEXT, Cells, DataError, Piece, Table
 from qdp_plugins.encodings import Encoding
 from qdp_plugins.encodings.rows import rules
+from qdp_plugins.runtime.arrays import as_tensor
 
 POLICIES = ("reject", "fill", "skip")
 

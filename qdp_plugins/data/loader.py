@@ -16,7 +16,6 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
 from qdp_plugins.api.encode import encode_on
-from qdp_plugins.core.target import Target, as_complex_dtype, as_device, resolve_target
 from qdp_plugins.data.cleaning import POLICIES
 from qdp_plugins.data.dataset import Dataset
 from qdp_plugins.data.epoch import Epoch
@@ -24,6 +23,7 @@ from qdp_plugins.data.table import DataError, Key, Request
 from qdp_plugins.data.transfer import Block, Transfer
 from qdp_plugins.encodings import Encoding, find_encoding
 from qdp_plugins.encodings import options as check
+from qdp_plugins.runtime.target import Target, as_complex_dtype, as_device, resolve_target
 
 SHUFFLE_BYTES = 1 << 25
 # Small batches share a launch, up to this many bytes of states: a GPU's launch time in writes, or a CPU's cache.

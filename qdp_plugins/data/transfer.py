@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.data.rows import Rows, joined
 from qdp_plugins.data.table import TEXT
+from qdp_plugins.runtime.arrays import as_tensor
 
 
 class Block(NamedTuple):

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from qdp_plugins.core.gates import hadamards, in_basis, parity_shift, phase_shift, rotations
 from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings import widths
 from qdp_plugins.encodings.entanglement import entangled_tuples
 from qdp_plugins.encodings.features import Features
 from qdp_plugins.layers import Angle, Layer, Load, Phase, Term
+from qdp_plugins.layers.gates import hadamards, in_basis, parity_shift, phase_shift, rotations
 
 
 def amplitude(x: Features) -> list[Layer]:

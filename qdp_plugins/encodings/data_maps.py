@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.core import memory
+from qdp_plugins.runtime import memory
 
 DataMap = Callable[[list[Any]], Any]  # it takes a list, as in Qiskit, and returns one real number
 Derived = tuple[DataMap, tuple[int, ...]]  # a function, and the features that it takes

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qdp_plugins.core import memory
-from qdp_plugins.core.caches import plan_cache
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.gates import global_phase, relabel
-from qdp_plugins.core.planner import Plan, make_plan
+from qdp_plugins.caches import plan_cache
 from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings.catalogue import CATALOGUE
 from qdp_plugins.encodings.data_maps import Derived, derive, with_derived
 from qdp_plugins.encodings.features import Features
 from qdp_plugins.layers import Angle, Layer, Local, Phase
+from qdp_plugins.layers.gates import global_phase, relabel
+from qdp_plugins.planning.planner import Plan, make_plan
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.circuit import Circuit
 
 FUNCTIONS_KEPT = 8  # few, since a user's function may hold on to a data set or an autograd graph
 

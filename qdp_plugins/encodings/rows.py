@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from qdp_plugins.core.arrays import plain_rows
 from qdp_plugins.encodings.encoding import Encoding
+from qdp_plugins.runtime.arrays import plain_rows
 
 
 def as_rows(features: Tensor, encoding: object, num_qubits: int | None) -> tuple[Tensor, bool]:

@@ -14,11 +14,11 @@ from pennylane.math import Interface
 from pennylane.tape import QuantumScript
 from pennylane.transforms.core import BoundTransform
 
-from qdp_plugins.core.target import as_complex_dtype, as_device, default_device
 from qdp_plugins.pennylane.interfaces import framework_of
 from qdp_plugins.pennylane.preprocessing import NAME, prepare
 from qdp_plugins.pennylane.simulation import Settings, simulate
 from qdp_plugins.pennylane.wires import wire_order
+from qdp_plugins.runtime.target import as_complex_dtype, as_device, default_device
 
 OWN_GRADIENTS = ("best", "backprop", "adjoint", "device")  # all served by the fused adjoint pass
 

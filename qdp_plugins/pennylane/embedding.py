@@ -9,11 +9,11 @@ import torch
 from pennylane.operation import Operation, Operator
 from pennylane.wires import Wires
 
-from qdp_plugins.core.arrays import as_tensor
-from qdp_plugins.core.gates import flip_by
 from qdp_plugins.encodings import check_features, find_encoding
 from qdp_plugins.encodings.options import frozen
 from qdp_plugins.layers import Angle, Layer, Local, Phase, qubits_of
+from qdp_plugins.layers.gates import flip_by
+from qdp_plugins.runtime.arrays import as_tensor
 
 ROTATIONS = {"X": qml.RX, "Y": qml.RY, "Z": qml.RZ}
 

@@ -15,14 +15,14 @@ from pennylane.exceptions import DeviceError
 from pennylane.queuing import AnnotatedQueue
 from torch import Tensor
 
-from qdp_plugins.core.arrays import as_tensor
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.transforms import is_traced
 from qdp_plugins.encodings import check_features
 from qdp_plugins.encodings import options as check
 from qdp_plugins.pennylane.translation.binding import batch_size, bind
 from qdp_plugins.pennylane.translation.description import Description, Wires, describe
 from qdp_plugins.pennylane.translation.expansion import expanded
+from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.transforms import is_traced
 
 CPU = torch.device("cpu")
 Recorder = Callable[[Any], Description]  # calls the function on features, and describes the gates that it applies

@@ -13,12 +13,7 @@ from pennylane.tape import QuantumScript
 from pennylane.wires import Wires as PennyLaneWires
 from torch import Tensor
 
-from qdp_plugins.core import memory
-from qdp_plugins.core.arrays import has_nan
-from qdp_plugins.core.circuit import Outcome
-from qdp_plugins.core.execution import compute_states, measure_in_chunks
-from qdp_plugins.core.measurements import probabilities
-from qdp_plugins.core.target import Target, resolve_target
+from qdp_plugins.bridges.torch.execution import compute_states, measure_in_chunks
 from qdp_plugins.layers import Word
 from qdp_plugins.pennylane.interfaces import (
     find_framework,
@@ -35,6 +30,11 @@ from qdp_plugins.pennylane.translation.binding import batch_size, bind
 from qdp_plugins.pennylane.translation.description import Description, Wires, describe
 from qdp_plugins.pennylane.validation import checker
 from qdp_plugins.pennylane.wires import wire_order
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.arrays import has_nan
+from qdp_plugins.runtime.circuit import Outcome
+from qdp_plugins.runtime.readings import probabilities
+from qdp_plugins.runtime.target import Target, resolve_target
 
 CPU = torch.device("cpu")
 IMPOSSIBLE = {torch.complex64: 1e-12, torch.complex128: 1e-16}  # a postselected probability that is only rounding

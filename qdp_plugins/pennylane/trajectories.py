@@ -12,11 +12,11 @@ from pennylane.ops import Conditional, MidMeasure
 from pennylane.tape import QuantumScript
 from torch import Tensor
 
-from qdp_plugins.core.measurements import probabilities, sample
 from qdp_plugins.pennylane.readout.sampling import BUILT_IN
 from qdp_plugins.pennylane.translation.binding import batch_size
 from qdp_plugins.pennylane.translation.description import Description, Wires, describe
 from qdp_plugins.pennylane.translation.expansion import as_gates, expanded
+from qdp_plugins.runtime.readings import probabilities, sample
 
 
 def is_cheaper_by_shot(tape: QuantumScript, fill_shots: bool) -> bool:

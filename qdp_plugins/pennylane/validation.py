@@ -5,13 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from qdp_plugins.core.arrays import as_tensor, has_nan
-from qdp_plugins.core.circuit import Outcome
-from qdp_plugins.core.planner import Plan
 from qdp_plugins.encodings import check_features
 from qdp_plugins.layers import Fourier
 from qdp_plugins.pennylane.translation.description import Description
 from qdp_plugins.pennylane.translation.rules import AMPLITUDES, Role
+from qdp_plugins.planning.planner import Plan
+from qdp_plugins.runtime.arrays import as_tensor, has_nan
+from qdp_plugins.runtime.circuit import Outcome
 
 
 def checker(gates: Description, plan: Plan) -> Callable[[Outcome], None]:

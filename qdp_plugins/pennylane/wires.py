@@ -6,7 +6,7 @@ import pennylane as qml
 from pennylane.ops import MidMeasure
 from pennylane.tape import QuantumScript
 
-from qdp_plugins.core.caches import plan_cache
+from qdp_plugins.caches import plan_cache
 from qdp_plugins.pennylane.translation.description import Wires
 
 

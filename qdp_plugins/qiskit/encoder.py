@@ -6,11 +6,11 @@ from typing import Any
 from qiskit.circuit import ParameterVector, QuantumCircuit
 from torch import Tensor
 
-from qdp_plugins.core.arrays import as_floats, as_tensor, has_nan
-from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.encodings.options import one_of
 from qdp_plugins.qiskit.translation.layout import Roles
 from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_row
+from qdp_plugins.runtime.arrays import as_floats, as_tensor, has_nan
+from qdp_plugins.runtime.circuit import Circuit
 
 
 def bind_circuit(

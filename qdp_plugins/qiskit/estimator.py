@@ -8,9 +8,9 @@ import numpy as np
 from qiskit.primitives import BaseEstimatorV2, DataBin, EstimatorPubLike, PrimitiveResult, PubResult
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
-from qdp_plugins.core.target import Target, resolve_target
 from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather, require_finite
 from qdp_plugins.qiskit.readout.expectations import Pairs, runs
+from qdp_plugins.runtime.target import Target, resolve_target
 
 
 class QdpEstimator(BaseEstimatorV2):

@@ -18,8 +18,6 @@ from qiskit_machine_learning.gradients import (
     SamplerGradientResult,
 )
 
-from qdp_plugins.core import memory
-from qdp_plugins.core.target import Target, resolve_target
 from qdp_plugins.qiskit.encoder import real_values
 from qdp_plugins.qiskit.estimator import QdpEstimator
 from qdp_plugins.qiskit.pubs import FinishedJob, require_finite
@@ -29,6 +27,8 @@ from qdp_plugins.qiskit.readout.outcomes import Readout, register_values
 from qdp_plugins.qiskit.sampler import QdpSampler
 from qdp_plugins.qiskit.translation.observables import as_observable
 from qdp_plugins.qiskit.translation.program import Program
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.target import Target, resolve_target
 
 
 class QdpEstimatorGradient(BaseEstimatorGradient):

@@ -8,13 +8,13 @@ from qiskit.quantum_info import Statevector
 from qiskit_machine_learning.kernels import TrainableFidelityStatevectorKernel
 from qiskit_machine_learning.utils import algorithm_globals
 
-from qdp_plugins.core.arrays import as_tensor
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.gram import Gram
-from qdp_plugins.core.target import resolve_target
 from qdp_plugins.encodings import check_features
 from qdp_plugins.encodings.options import count
+from qdp_plugins.gram_matrices import Gram
 from qdp_plugins.qiskit.encoder import bind_circuit
+from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.target import resolve_target
 
 
 class QdpKernel(TrainableFidelityStatevectorKernel):

@@ -9,13 +9,13 @@ from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.primitives import ObservablesArray
 from torch import Tensor
 
-from qdp_plugins.core.arrays import has_nan
-from qdp_plugins.core.target import resolve_target
 from qdp_plugins.qiskit.encoder import assign_roles, real_values
 from qdp_plugins.qiskit.readout.expectations import Observables
 from qdp_plugins.qiskit.readout.outcomes import outcome_probabilities
 from qdp_plugins.qiskit.translation.observables import as_observable
 from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_row
+from qdp_plugins.runtime.arrays import has_nan
+from qdp_plugins.runtime.target import resolve_target
 
 
 class QdpModule(torch.nn.Module):

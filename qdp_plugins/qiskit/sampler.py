@@ -10,10 +10,10 @@ import torch
 from qiskit.primitives import BaseSamplerV2, BitArray, DataBin, PrimitiveResult, SamplerPubLike, SamplerPubResult
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 
-from qdp_plugins.core import memory
-from qdp_plugins.core.target import Target, resolve_target
 from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather, require_finite
 from qdp_plugins.qiskit.readout.outcomes import Distribution, Readout, network_registers, packed
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.target import Target, resolve_target
 
 
 class QdpSampler(BaseSamplerV2):

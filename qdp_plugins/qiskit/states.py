@@ -6,11 +6,11 @@ import torch
 from qiskit.circuit import Operation, QuantumCircuit
 from qiskit.quantum_info import Statevector
 
-from qdp_plugins.core.arrays import has_nan
-from qdp_plugins.core.execution import compute_states
-from qdp_plugins.core.target import resolve_target
+from qdp_plugins.bridges.torch.execution import compute_states
 from qdp_plugins.qiskit.translation.layout import Roles
 from qdp_plugins.qiskit.translation.program import Program
+from qdp_plugins.runtime.arrays import has_nan
+from qdp_plugins.runtime.target import resolve_target
 
 
 def statevector(circuit: QuantumCircuit | Operation, *, dtype: Any = None, device: Any = None) -> Statevector:

@@ -6,8 +6,7 @@ from functools import reduce
 
 import torch
 
-from qdp_plugins.core import gates
-from qdp_plugins.layers import Angle, Dense, Flip, Fourier, Gate, Load, Local, Permute, Phase, Slot, Term, Word
+from qdp_plugins.layers import Angle, Dense, Flip, Fourier, Gate, Load, Local, Permute, Phase, Slot, Term, Word, gates
 
 C = torch.complex128
 MATRICES = {

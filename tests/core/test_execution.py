@@ -3,13 +3,14 @@ import torch
 from torch.testing import assert_close
 
 from qdp_plugins.backends.torch import chunks
-from qdp_plugins.core import memory, planner
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.execution import execute, measure_in_chunks, product_factors
-from qdp_plugins.core.measurements import probabilities
-from qdp_plugins.core.planner import make_plan
-from qdp_plugins.core.target import resolve_target
+from qdp_plugins.bridges.torch.execution import execute, measure_in_chunks, product_factors
 from qdp_plugins.encodings import find_encoding
+from qdp_plugins.planning import planner
+from qdp_plugins.planning.planner import make_plan
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.readings import probabilities
+from qdp_plugins.runtime.target import resolve_target
 from tests.core.reference import expectations, random_circuit, random_words, simulate
 
 MODES = ["state", "z", "paulis", "everything"]

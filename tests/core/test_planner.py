@@ -4,10 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qdp_plugins.core import gates
-from qdp_plugins.core.planner import make_plan
 from qdp_plugins.encodings import find_encoding
-from qdp_plugins.layers import Affine, Angle, Flip, Gate, Load, Local, Permute, Term, Word
+from qdp_plugins.layers import Affine, Angle, Flip, Gate, Load, Local, Permute, Term, Word, gates
+from qdp_plugins.planning.planner import make_plan
 
 
 def stages(plan):

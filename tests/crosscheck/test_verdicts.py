@@ -16,8 +16,8 @@ from qiskit.quantum_info import Statevector
 import qdp_plugins as qdp
 from qdp_plugins.api import crosscheck as package
 from qdp_plugins.api.crosscheck import Report, check_catalogue, checks
-from qdp_plugins.core import memory
 from qdp_plugins.encodings import CATALOGUE, encoding
+from qdp_plugins.runtime import memory
 from tests.encodings.samples import NAMES, sample
 
 X = sample("angle", rows=3)
@@ -179,6 +179,6 @@ def test_the_references_borrow_no_formula_from_the_product(module):
     tree = ast.parse(Path(package.__file__).with_name(f"{module}.py").read_text())
     ours = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and "qdp" in node.module}
     assert {name for name in ours if not name.startswith(package.__name__)} <= {
-        "qdp_plugins.core.arrays",
+        "qdp_plugins.runtime.arrays",
         "qdp_plugins.extras",
     }

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import qdp_plugins as qdp
-from qdp_plugins.core import memory
 from qdp_plugins.encodings import Encoding, encoding
+from qdp_plugins.runtime import memory
 from tests.encodings.samples import NAMES, sample
 
 

@@ -147,6 +147,6 @@ def test_many_rows_are_derived_in_parts_or_refused(monkeypatch):
     whole = states_and_gradient()
     monkeypatch.setattr("qdp_plugins.encodings.data_maps.DERIVED_AT_ONCE", 20)
     torch.testing.assert_close(states_and_gradient(), whole)
-    monkeypatch.setattr("qdp_plugins.core.memory.fits", lambda size, device: size < 1000)
+    monkeypatch.setattr("qdp_plugins.runtime.memory.fits", lambda size, device: size < 1000)
     with pytest.raises(MemoryError, match="Deriving 6 angles for 7 rows"):
         states_and_gradient()

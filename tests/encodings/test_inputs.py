@@ -14,7 +14,7 @@ import scipy.sparse
 import torch
 
 import qdp_plugins as qdp
-from qdp_plugins.core.arrays import as_tensor
+from qdp_plugins.runtime.arrays import as_tensor
 from tests.encodings.samples import NAMES, SMOOTH, distance, sample
 
 SINGLE, DOUBLE = torch.complex64, torch.complex128

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import qdp_plugins as qdp
-from qdp_plugins.core.caches import PLANS_KEPT, empty_caches
+from qdp_plugins.caches import PLANS_KEPT, empty_caches
 from qdp_plugins.encodings import encoding, find_encoding
 from tests.encodings.samples import NAMES, distance, sample
 

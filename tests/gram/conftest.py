@@ -1,6 +1,6 @@
 import pytest
 
-from qdp_plugins.core.gram import tiles
+from qdp_plugins.gram_matrices import tiles
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 import qdp_plugins as qdp
-from qdp_plugins.core.gram import KINDS, kinds
+from qdp_plugins.gram_matrices import KINDS, kinds
 
 RANK = int(os.environ["RANK"])
 X = np.random.default_rng(0).uniform(0, 2, (11, 3))

@@ -11,7 +11,7 @@ from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from torch.autograd import gradcheck, gradgradcheck
 
 import qdp_plugins as qdp
-from qdp_plugins.core.gram import KINDS, comparison
+from qdp_plugins.gram_matrices import KINDS, comparison
 
 
 def leaf(*shape, seed=0, dtype=torch.float64):

@@ -19,9 +19,9 @@ from qiskit.quantum_info import Statevector, partial_trace
 
 import qdp_plugins as qdp
 from qdp_plugins import progress
-from qdp_plugins.core import memory
-from qdp_plugins.core.gram import KINDS, kinds
 from qdp_plugins.encodings import CATALOGUE
+from qdp_plugins.gram_matrices import KINDS, kinds
+from qdp_plugins.runtime import memory
 
 
 def features(rows, width=3, seed=0):

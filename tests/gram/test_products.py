@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import qdp_plugins as qdp
-from qdp_plugins.core.target import resolve_target
+from qdp_plugins.runtime.target import resolve_target
 
 
 @pytest.fixture

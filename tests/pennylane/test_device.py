@@ -15,11 +15,11 @@ import torch
 from pennylane.devices.tests import get_device_tests
 from pennylane.exceptions import DeviceError, WireError
 
-from qdp_plugins.core import memory
 from qdp_plugins.pennylane import QdpEmbedding
 from qdp_plugins.pennylane.device import _warn_of_no_gpu
 from qdp_plugins.pennylane.translation import binding
 from qdp_plugins.pennylane.translation.description import describe
+from qdp_plugins.runtime import memory
 from tests.pennylane.comparing import assert_same, ours, torch_gradients
 
 

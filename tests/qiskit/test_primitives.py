@@ -17,10 +17,10 @@ from qiskit.providers import JobStatus
 from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp, Statevector, random_pauli_list
 from qiskit_machine_learning.primitives import QMLSampler
 
-from qdp_plugins.core import memory
 from qdp_plugins.qiskit import QdpEstimator, QdpSampler, QdpStatePrep
 from qdp_plugins.qiskit.readout import outcomes
 from qdp_plugins.qiskit.translation.program import Program
+from qdp_plugins.runtime import memory
 
 OBSERVABLES = ["ZZI", Pauli("-XYZ"), SparsePauliOp(["IIX", "ZIZ", "III"], [0.5, -2, 3]), {"YYI": 0.25, "IIZ": 1}]
 

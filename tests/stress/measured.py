@@ -9,7 +9,7 @@ import pennylane as qml
 import torch
 
 import qdp_plugins as qdp
-from qdp_plugins.core.memory import TooLargeError
+from qdp_plugins.runtime.memory import TooLargeError
 from tests.stress.models import Module, apply_layers, sample
 
 MIB = 1 << 20

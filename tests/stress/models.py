@@ -8,8 +8,8 @@ from qiskit.circuit import ParameterVector
 from qiskit.quantum_info import SparsePauliOp
 
 import qdp_plugins as qdp
-from qdp_plugins.core.target import default_device
 from qdp_plugins.qiskit import QdpEstimator, QdpEstimatorGradient, QdpModule, QdpSampler
+from qdp_plugins.runtime.target import default_device
 
 
 def apply_layers(x, weights):

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from qdp_plugins.core import caches
-from qdp_plugins.core.planner import Plan
+from qdp_plugins import caches
+from qdp_plugins.planning.planner import Plan
 from tests.stress import measured
 from tests.stress.models import MODELS, Device, Estimator, sample
 
@@ -46,7 +46,7 @@ def test_a_circuit_longer_than_the_caches_bound_stays_cached(monkeypatch, kind):
     caches.empty_caches()
     model, inputs = kind(2, 9), sample(2, 2, 9)
     model(*inputs)
-    monkeypatch.setattr("qdp_plugins.core.planner.count_plan", lambda gates: pytest.fail("It was planned again."))
+    monkeypatch.setattr("qdp_plugins.planning.planner.count_plan", lambda gates: pytest.fail("It was planned again."))
     model(*inputs)
 
 

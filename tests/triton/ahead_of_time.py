@@ -21,13 +21,12 @@ from triton.backends.compiler import GPUTarget
 
 from qdp_plugins.api.binding import bind
 from qdp_plugins.api.encode import encode_on
-from qdp_plugins.core import gates
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.execution import execute
-from qdp_plugins.core.gram import Gram
-from qdp_plugins.core.planner import make_plan
-from qdp_plugins.core.target import resolve_target
-from qdp_plugins.layers import Angle, Dense, Flip, Permute, Word
+from qdp_plugins.bridges.torch.execution import execute
+from qdp_plugins.gram_matrices import Gram
+from qdp_plugins.layers import Angle, Dense, Flip, Permute, Word, gates
+from qdp_plugins.planning.planner import make_plan
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.target import resolve_target
 
 GPUS = {
     "sm_80": GPUTarget("cuda", 80, 32),

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import qdp_plugins as qdp
-from qdp_plugins.core import memory
+from qdp_plugins.runtime import memory
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

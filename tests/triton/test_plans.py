@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from qdp_plugins.api.encode import encode_on
-from qdp_plugins.core.target import resolve_target
+from qdp_plugins.runtime.target import resolve_target
 
 triton = pytest.importorskip("triton")
 

@@ -11,9 +11,9 @@ from qdp_plugins.api.crosscheck.compare import Candidate, compare
 from qdp_plugins.api.crosscheck.references import Job, frameworks_for, widened
 from qdp_plugins.api.crosscheck.report import Comparison, Report
 from qdp_plugins.api.encode import encode_on
-from qdp_plugins.core.arrays import as_tensor
-from qdp_plugins.core.target import BACKENDS, TILE_QUBITS, default_device, resolve_target, triton_obstacle
 from qdp_plugins.encodings import CATALOGUE, as_rows
+from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.target import BACKENDS, TILE_QUBITS, default_device, resolve_target, triton_obstacle
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from torch import Tensor
 from qdp_plugins.api.crosscheck.diagnosis import likely_causes
 from qdp_plugins.api.crosscheck.references import Job, reference, widened
 from qdp_plugins.api.crosscheck.report import Comparison
-from qdp_plugins.core import memory
+from qdp_plugins.runtime import memory
 
 ROWS_DIAGNOSED = 4
 SIMULATOR_COPIES = 6  # of one state, at a simulator's peak

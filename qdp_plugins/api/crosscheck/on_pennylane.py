@@ -13,7 +13,7 @@ from pennylane.tape import QuantumScript, make_qscript
 
 from qdp_plugins.api.crosscheck.recipes import gates_of, plain_tuples
 from qdp_plugins.api.crosscheck.references import Job, Reference, widened
-from qdp_plugins.core.arrays import as_tensor
+from qdp_plugins.runtime.arrays import as_tensor
 
 GATES = {
     "h": qml.Hadamard,

@@ -12,7 +12,7 @@ from qiskit.quantum_info import Statevector
 
 from qdp_plugins.api.crosscheck.recipes import gates_of, mapped, plain_entanglement
 from qdp_plugins.api.crosscheck.references import Job, Reference, widened
-from qdp_plugins.core.arrays import as_tensor
+from qdp_plugins.runtime.arrays import as_tensor
 
 FEATURE_MAPS = {
     "z-feature-map": library.z_feature_map,

@@ -10,7 +10,7 @@ from torch import Tensor
 from qdp_plugins.backends import Values
 from qdp_plugins.backends.tensors import table
 from qdp_plugins.backends.torch.angles import Angles
-from qdp_plugins.layers.fused import NO_SPIN, Chain
+from qdp_plugins.planning.fused import NO_SPIN, Chain
 
 
 class Prepared(NamedTuple):

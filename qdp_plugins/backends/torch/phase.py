@@ -13,7 +13,7 @@ from qdp_plugins.backends.torch.angles import Angles
 from qdp_plugins.backends.torch.parities import WHOLE_QUBITS, Parities
 from qdp_plugins.layers import Term, qubits_of
 from qdp_plugins.layers.bits import pick_bits
-from qdp_plugins.layers.fused import Stage
+from qdp_plugins.planning.fused import Stage
 
 
 def with_even_global_phase(stages: Sequence[Stage]) -> Sequence[Stage]:

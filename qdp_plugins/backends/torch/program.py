@@ -14,7 +14,7 @@ from qdp_plugins.backends.torch.gates import Gates, Prepared
 from qdp_plugins.backends.torch.local import Group
 from qdp_plugins.backends.torch.parities import Gather, Parities
 from qdp_plugins.backends.torch.phase import Phase, with_even_global_phase
-from qdp_plugins.layers.fused import Block, Chain, Stage, is_per_row
+from qdp_plugins.planning.fused import Block, Chain, Stage, is_per_row
 
 
 class _Bank:

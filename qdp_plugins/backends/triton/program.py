@@ -18,7 +18,7 @@ from qdp_plugins.backends.triton.launch import blocks, compiling, launch, two_pr
 from qdp_plugins.backends.triton.schedule import Gates, Hadamards, Terms, Work, choose_tiling, schedule
 from qdp_plugins.backends.triton.tables import SweepTable, bits_of, chain_words
 from qdp_plugins.layers import Angle, Term, qubits_of
-from qdp_plugins.layers.fused import Block, Chain, is_per_row
+from qdp_plugins.planning.fused import Block, Chain, is_per_row
 
 GATES_PER_PROGRAM = 64
 

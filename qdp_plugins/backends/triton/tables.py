@@ -11,7 +11,7 @@ from qdp_plugins.backends.triton.kernels.angles import PER_ROW, SHARED
 from qdp_plugins.backends.triton.schedule import Gates, Hadamards, Sweep, Terms, Tiling, Work
 from qdp_plugins.layers import Affine, Angle, Slot, Term, qubits_of
 from qdp_plugins.layers.bits import pick_bits
-from qdp_plugins.layers.fused import NO_SPIN, Chain
+from qdp_plugins.planning.fused import NO_SPIN, Chain
 
 HALF_TURNS = 0.25 / math.pi  # from an angle in radians to half of it in turns
 

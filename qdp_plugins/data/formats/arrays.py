@@ -13,9 +13,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import torch
 
-from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.data.columns import choose
 from qdp_plugins.data.table import SAMPLE_ROWS, TEXT, Cells, Column, DataError, Part, Piece, Request, Table, piece_rows
+from qdp_plugins.runtime.arrays import as_tensor
 
 Members = Sequence[tuple[str | None, Any]]  # names, and arrays that give rows when sliced
 

@@ -7,9 +7,9 @@ import numpy as np
 from autograd.extend import defvjp_argnums, primitive
 from autograd.tracer import getval, isbox
 
-from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.pennylane.interfaces import to_host
 from qdp_plugins.pennylane.interfaces.derivatives import Function, Pullback, linearised, on_host
+from qdp_plugins.runtime.arrays import as_tensor
 
 
 def call(function: Function, arrays: Sequence[Any]) -> list[Any]:

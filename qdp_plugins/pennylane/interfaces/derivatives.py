@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.core.arrays import as_tensor
-from qdp_plugins.core.transforms import is_traced
 from qdp_plugins.pennylane.interfaces import to_host
+from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.transforms import is_traced
 
 Function = Callable[..., Sequence[Tensor]]  # from tensors to a list of tensors
 

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from qdp_plugins.core.execution import compute_states
-from qdp_plugins.core.target import Target
+from qdp_plugins.bridges.torch.execution import compute_states
 from qdp_plugins.pennylane.translation.binding import bind
 from qdp_plugins.pennylane.translation.description import Description, Wires
+from qdp_plugins.runtime.target import Target
 
 
 def rotated(states: Tensor, gates: Description, wires: Wires, target: Target) -> Tensor:

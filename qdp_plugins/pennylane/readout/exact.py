@@ -13,11 +13,7 @@ from pennylane.exceptions import DeviceError, WireError
 from torch import Tensor
 
 from qdp_plugins.backends.axes import to_last
-from qdp_plugins.core.arrays import as_tensor
-from qdp_plugins.core.caches import plan_cache
-from qdp_plugins.core.circuit import Outcome
-from qdp_plugins.core.measurements import density_matrix, probabilities
-from qdp_plugins.core.target import Target
+from qdp_plugins.caches import plan_cache
 from qdp_plugins.layers import Word
 from qdp_plugins.pennylane.readout import observables
 from qdp_plugins.pennylane.readout.bases import rotated
@@ -25,6 +21,10 @@ from qdp_plugins.pennylane.readout.observables import Tree
 from qdp_plugins.pennylane.translation.binding import stacked
 from qdp_plugins.pennylane.translation.description import Description, Wires, describe
 from qdp_plugins.pennylane.translation.expansion import expanded
+from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.circuit import Outcome
+from qdp_plugins.runtime.readings import density_matrix, probabilities
+from qdp_plugins.runtime.target import Target
 
 Request = tuple[str, Wires, tuple[Any, ...]]  # the name of a Readout method, the measured wires, and its settings
 KINDS = {

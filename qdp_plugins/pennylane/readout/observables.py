@@ -18,9 +18,9 @@ from torch import Tensor
 
 from qdp_plugins.backends.axes import from_last, to_last
 from qdp_plugins.backends.tensors import matmul
-from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.layers import Word
 from qdp_plugins.pennylane.translation.templates import qubit_matrix
+from qdp_plugins.runtime.arrays import as_tensor
 
 # ("X", wire), ("sum", *trees), ("product", *trees), ("scaled", value, tree), or a leaf (kind, wires, value),
 # where a value is a position in the list. The identity is the empty product.

@@ -14,13 +14,13 @@ from pennylane.operation import Operator
 from pennylane.ops import Prod, SProd, Sum
 from torch import Tensor
 
-from qdp_plugins.core.arrays import as_tensor
-from qdp_plugins.core.measurements import probabilities, sample
-from qdp_plugins.core.target import Target
 from qdp_plugins.pennylane.readout.bases import rotated
 from qdp_plugins.pennylane.readout.observables import LETTERS
 from qdp_plugins.pennylane.translation.description import Wires, describe
 from qdp_plugins.pennylane.translation.expansion import expanded
+from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.readings import probabilities, sample
+from qdp_plugins.runtime.target import Target
 
 SHADOWS = (mp.ClassicalShadowMP, mp.ShadowExpvalMP)
 STATISTICS = (mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP)

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.core.arrays import as_floats, as_tensor
-from qdp_plugins.core.caches import plan_cache
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.gates import controlled, inverse
-from qdp_plugins.core.planner import Plan, make_plan
+from qdp_plugins.caches import plan_cache
 from qdp_plugins.layers import Angle, Layer, Word
+from qdp_plugins.layers.gates import controlled, inverse
 from qdp_plugins.pennylane.translation.description import Description, Structure, Wires
 from qdp_plugins.pennylane.translation.rules import Role
+from qdp_plugins.planning.planner import Plan, make_plan
+from qdp_plugins.runtime.arrays import as_floats, as_tensor
+from qdp_plugins.runtime.circuit import Circuit
 
 # The groups that values are packed in. The first three make the shared tensor, and the next two the per-row one.
 NUMBERS, SCALARS, ARRAYS, ROW_SCALARS, ROW_ARRAYS, OPERANDS = range(6)

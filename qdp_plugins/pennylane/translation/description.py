@@ -10,7 +10,7 @@ from pennylane.operation import Operator
 from pennylane.ops import Adjoint, Controlled, Exp, Pow, Prod
 from torch import Tensor
 
-from qdp_plugins.core.caches import plan_cache
+from qdp_plugins.caches import plan_cache
 from qdp_plugins.pennylane.embedding import QdpAmplitudes, QdpEmbedding
 from qdp_plugins.pennylane.translation.gates import GATES
 from qdp_plugins.pennylane.translation.rules import Role, Rule

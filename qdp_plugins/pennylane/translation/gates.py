@@ -4,9 +4,8 @@ from functools import partial
 
 import pennylane as qml
 
-from qdp_plugins.core import gates
-from qdp_plugins.core.gates import PI, controlled, global_phase, pauli_rotation, phase_shift, rotations
-from qdp_plugins.layers import Angle, Flip, Gate, Layer, Local, Permute
+from qdp_plugins.layers import Angle, Flip, Gate, Layer, Local, Permute, gates
+from qdp_plugins.layers.gates import PI, controlled, global_phase, pauli_rotation, phase_shift, rotations
 from qdp_plugins.pennylane.translation.rules import ANGLE, Qubits, Rule
 
 

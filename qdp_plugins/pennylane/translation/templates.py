@@ -10,9 +10,9 @@ from pennylane.exceptions import DeviceError
 from pennylane.operation import Operator
 from pennylane.ops import Evolution, SProd
 
-from qdp_plugins.core.gates import flip_by, hadamards, pauli_rotation, relabel, rotations
 from qdp_plugins.encodings import Encoding, find_encoding
 from qdp_plugins.layers import Dense, Fourier, Layer, Load
+from qdp_plugins.layers.gates import flip_by, hadamards, pauli_rotation, relabel, rotations
 from qdp_plugins.pennylane.translation.gates import GATES
 from qdp_plugins.pennylane.translation.rules import AMPLITUDES, ANGLE, MATRIX, VECTOR, Qubits, Role, Rule
 

@@ -10,13 +10,13 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparseObservable
 from torch import Tensor
 
-from qdp_plugins.core.circuit import Outcome
-from qdp_plugins.core.execution import measure_in_chunks
-from qdp_plugins.core.target import Target
+from qdp_plugins.bridges.torch.execution import measure_in_chunks
 from qdp_plugins.layers import Word, mask_of, qubits_of
 from qdp_plugins.qiskit.translation.constants import Constant
 from qdp_plugins.qiskit.translation.observables import in_paulis
 from qdp_plugins.qiskit.translation.program import Program, Values
+from qdp_plugins.runtime.circuit import Outcome
+from qdp_plugins.runtime.target import Target
 
 MOST_WASTE = 64  # a run measures all its terms on all its rows: at most this many times what the pairs need
 

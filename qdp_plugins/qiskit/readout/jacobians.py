@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.core import memory
-from qdp_plugins.core.arrays import has_nan
-from qdp_plugins.core.target import Target
 from qdp_plugins.qiskit.readout.outcomes import Readout, outcome_probabilities
 from qdp_plugins.qiskit.translation.program import first_nan_row
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.arrays import has_nan
+from qdp_plugins.runtime.target import Target
 
 FORWARD_COST = 6  # of a pass for one parameter, counted in adjoint passes
 AMPLITUDES_AT_ONCE = {False: 1 << 22, True: 1 << 17}  # a pass by parameter keeps a state for every layer

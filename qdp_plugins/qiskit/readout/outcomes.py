@@ -7,12 +7,12 @@ import numpy as np
 from qiskit.circuit import ClassicalRegister, QuantumCircuit
 from torch import Tensor
 
-from qdp_plugins.core import memory
-from qdp_plugins.core.arrays import has_nan
-from qdp_plugins.core.execution import measure_in_chunks
-from qdp_plugins.core.measurements import probabilities
-from qdp_plugins.core.target import Target
+from qdp_plugins.bridges.torch.execution import measure_in_chunks
 from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_row
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.arrays import has_nan
+from qdp_plugins.runtime.readings import probabilities
+from qdp_plugins.runtime.target import Target
 
 MOST_HELD = 1 << 25  # probabilities or shots in one step, since a result may be far smaller than they are
 BYTES_HELD = 64  # for each of them, with the copies that sampling makes

@@ -9,10 +9,10 @@ import torch
 from qiskit.circuit import QuantumCircuit
 from qiskit.circuit.library import StatePreparation
 
-from qdp_plugins.core.execution import compute_states
-from qdp_plugins.core.target import resolve_target
+from qdp_plugins.bridges.torch.execution import compute_states
 from qdp_plugins.encodings import Encoding
 from qdp_plugins.layers import Local, Phase, qubits_of
+from qdp_plugins.runtime.target import resolve_target
 
 QPY_MOST_PARAMS = 0xFFFF  # QPY writes an instruction with more, and then cannot read it
 

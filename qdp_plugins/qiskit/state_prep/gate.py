@@ -14,11 +14,11 @@ from qiskit.circuit import Gate, Instruction, ParameterExpression, ParameterVect
 from qiskit.circuit.parametertable import ParameterView
 from qiskit.exceptions import QiskitError
 
-from qdp_plugins.core.arrays import as_tensor
 from qdp_plugins.encodings import check_features, find_encoding
 from qdp_plugins.encodings.options import frozen
 from qdp_plugins.qiskit.state_prep import definitions
 from qdp_plugins.qiskit.state_prep.names import can_spell, read_name, write_name
+from qdp_plugins.runtime.arrays import as_tensor
 
 _DEFINITIONS = {"amplitude": definitions.amplitude_circuit, "basis": definitions.basis_circuit}
 

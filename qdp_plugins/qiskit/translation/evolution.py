@@ -7,8 +7,8 @@ from qiskit.circuit.library import PauliEvolutionGate
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from scipy.linalg import hadamard
 
-from qdp_plugins.core.gates import pauli_rotation, relabel
 from qdp_plugins.layers import Angle, Dense, Layer, Phase, Term
+from qdp_plugins.layers.gates import pauli_rotation, relabel
 from qdp_plugins.qiskit.translation.matrices import require_matrices
 from qdp_plugins.qiskit.translation.observables import in_paulis
 

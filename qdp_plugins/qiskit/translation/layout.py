@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.core.caches import plan_cache
-from qdp_plugins.core.gates import relabel
-from qdp_plugins.core.planner import Plan, make_plan
+from qdp_plugins.caches import plan_cache
 from qdp_plugins.layers import Slot, Word
 from qdp_plugins.layers.bits import pick_bits
+from qdp_plugins.layers.gates import relabel
+from qdp_plugins.planning.planner import Plan, make_plan
 from qdp_plugins.qiskit.translation.constants import Constant
 from qdp_plugins.qiskit.translation.expressions import evaluate
 from qdp_plugins.qiskit.translation.lowering import Bit, Derived, Lowered

@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
-from qdp_plugins.core.caches import plan_cache
-from qdp_plugins.core.gates import controlled, fixed, flip_by, inverse, relabel
+from qdp_plugins.caches import plan_cache
 from qdp_plugins.encodings import Encoding
 from qdp_plugins.layers import Angle, Dense, Fourier, Layer, Load, Slot
+from qdp_plugins.layers.gates import controlled, fixed, flip_by, inverse, relabel
 from qdp_plugins.qiskit.translation.evolution import Terms, evolution_layers
 from qdp_plugins.qiskit.translation.expressions import Formula, as_angles, read_formula
 from qdp_plugins.qiskit.translation.frames import Frame, without_frames

@@ -9,8 +9,8 @@ from qiskit.circuit import QuantumCircuit
 from qiskit.quantum_info import Operator
 from torch import Tensor
 
-from qdp_plugins.core import memory
 from qdp_plugins.qiskit.state_prep import QdpStatePrep
+from qdp_plugins.runtime import memory
 
 
 def require_matrices(name: str, num_qubits: int, count: int = 1) -> None:

@@ -9,8 +9,6 @@ from qiskit.circuit import Parameter, ParameterVectorElement, QuantumCircuit
 from qiskit.exceptions import QiskitError
 from torch import Tensor
 
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.transforms import is_traced
 from qdp_plugins.encodings import check_features
 from qdp_plugins.layers import Word
 from qdp_plugins.qiskit.translation.constants import Constant
@@ -18,6 +16,8 @@ from qdp_plugins.qiskit.translation.layout import Layout, Roles, find_layout, fi
 from qdp_plugins.qiskit.translation.lowering import Bit, Operand, Structure, lower
 from qdp_plugins.qiskit.translation.matrices import matrices_by_row
 from qdp_plugins.qiskit.translation.scan import Scan
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.transforms import is_traced
 
 
 class Values(NamedTuple):

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from qdp_plugins.core.gates import PI, controlled, global_phase, hadamards, pauli_rotation, phase_shift, swap
 from qdp_plugins.layers import Angle, Flip, Layer, Permute
+from qdp_plugins.layers.gates import PI, controlled, global_phase, hadamards, pauli_rotation, phase_shift, swap
 
 Qubits = Sequence[int]
 Rule = Callable[..., list[Layer]]  # takes the qubits, then one angle for each parameter

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qdp_plugins.core.gram.derivatives import map_in_turn, pull_back
-from qdp_plugins.core.gram.kinds import Space
-from qdp_plugins.core.transforms import is_traced
+from qdp_plugins.gram_matrices.derivatives import map_in_turn, pull_back
+from qdp_plugins.gram_matrices.kinds import Space
+from qdp_plugins.runtime.transforms import is_traced
 
 # The most rows in a block of the backward pass, and the most numbers that it holds. On the CPU, what stays in cache.
 CPU_BLOCK, GPU_BLOCK = (160, 1 << 20), (2048, 1 << 24)

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.backends.tensors import empty
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.gram.derivatives import map_in_turn, pull_back
-from qdp_plugins.core.gram.ranks import Ranks
-from qdp_plugins.core.gram.tiles import Tile
-from qdp_plugins.core.transforms import is_traced
+from qdp_plugins.gram_matrices.derivatives import map_in_turn, pull_back
+from qdp_plugins.gram_matrices.ranks import Ranks
+from qdp_plugins.gram_matrices.tiles import Tile
 from qdp_plugins.progress import progress
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.transforms import is_traced
 
 
 @dataclass

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from qdp_plugins.backends import Paulis
 from qdp_plugins.backends import torch as torch_backend
-from qdp_plugins.core.transforms import alive, folded, is_vectorised
+from qdp_plugins.runtime.transforms import alive, folded, is_vectorised
 
 
 class _Bilinear(torch.autograd.Function):

@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qdp_plugins.core import memory
-from qdp_plugins.core.arrays import has_nan
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.gram import kinds
-from qdp_plugins.core.gram.assembly import Assembly
-from qdp_plugins.core.gram.comparison import compare
-from qdp_plugins.core.gram.norms import require_unit_states
-from qdp_plugins.core.gram.ranks import Ranks
-from qdp_plugins.core.gram.tiles import Tile, band_height, bands, tiling
-from qdp_plugins.core.target import Target
-from qdp_plugins.core.transforms import in_transform, is_traced
+from qdp_plugins.gram_matrices import kinds
+from qdp_plugins.gram_matrices.assembly import Assembly
+from qdp_plugins.gram_matrices.comparison import compare
+from qdp_plugins.gram_matrices.norms import require_unit_states
+from qdp_plugins.gram_matrices.ranks import Ranks
+from qdp_plugins.gram_matrices.tiles import Tile, band_height, bands, tiling
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.arrays import has_nan
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.target import Target
+from qdp_plugins.runtime.transforms import in_transform, is_traced
 
 COPIES, TRACED_COPIES = 3, 12  # of a tile's points, at the peak
 TILES_PER_RANK = 2  # at least, where the rows allow

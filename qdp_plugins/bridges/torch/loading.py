@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.backends.axes import from_last
-from qdp_plugins.core.arrays import as_floats
-from qdp_plugins.core.target import Target
-from qdp_plugins.core.transforms import folded, is_traced
 from qdp_plugins.layers import Load
+from qdp_plugins.runtime.arrays import as_floats
+from qdp_plugins.runtime.target import Target
+from qdp_plugins.runtime.transforms import folded, is_traced
 
 
 def initial_state(loads: Sequence[Load], operands: Sequence[Tensor], num_qubits: int, target: Target) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from qdp_plugins.core.circuit import Circuit
+from qdp_plugins.runtime.circuit import Circuit
 
 PIECE = 1 << 22  # entries that travel, or are hashed, at a time
 

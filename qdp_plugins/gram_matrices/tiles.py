@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from qdp_plugins.core import memory
+from qdp_plugins.runtime import memory
 
 # A band of rows is encoded once, and the columns again for each band. At these heights that adds about a tenth to the
 # products, so taller bands would only take more memory.

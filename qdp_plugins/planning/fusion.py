@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from qdp_plugins.layers import Affine, Angle, Flip, Gate, Local, Permute, Phase, Slot, Term, qubits_of
 from qdp_plugins.layers.bits import combine, transposed
-from qdp_plugins.layers.fused import Chain, Spin, Stage
+from qdp_plugins.planning.fused import Chain, Spin, Stage
 
 AXES = {"X": (1.0, 0.0, 0.0), "Y": (0.0, 1.0, 0.0), "Z": (0.0, 0.0, 1.0)}
 HADAMARD = Spin((math.sqrt(0.5), 0.0, math.sqrt(0.5)), Angle(math.pi))  # H is i times this

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from qdp_plugins.core.arrays import plain_rows
-from qdp_plugins.core.circuit import Circuit
 from qdp_plugins.layers import Dense
+from qdp_plugins.runtime.arrays import plain_rows
+from qdp_plugins.runtime.circuit import Circuit
 
 TOLERANCE = 1e-5  # lets through what was normalised in single precision
 

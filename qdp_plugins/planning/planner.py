@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from qdp_plugins.core.caches import count_plan
-from qdp_plugins.core.fusion import Fuser
+from qdp_plugins.caches import count_plan
 from qdp_plugins.layers import Dense, Fourier, Layer, Load, Local, Permute, Phase, Word, mask_of
 from qdp_plugins.layers.bits import combine, transposed
-from qdp_plugins.layers.fused import Block, Stage
+from qdp_plugins.planning.fused import Block, Stage
+from qdp_plugins.planning.fusion import Fuser
 
 STAGES_PER_BLOCK = 32  # a block's gate tables exist all at once, so this keeps memory flat in depth
 GATES_PER_WORD = 32  # a measured word's tables weigh about as much as this many gates

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qdp_plugins.core.gates import relabel
-from qdp_plugins.core.planner import Plan, make_plan
-from qdp_plugins.core.transforms import alive, in_transform, is_traced, is_vectorised, mapped_first
-from qdp_plugins.core.walk import Inputs, Walk
 from qdp_plugins.layers import Slot
+from qdp_plugins.layers.gates import relabel
+from qdp_plugins.planning.planner import Plan, make_plan
+from qdp_plugins.runtime.transforms import alive, in_transform, is_traced, is_vectorised, mapped_first
+from qdp_plugins.runtime.walk import Inputs, Walk
 
 Results = tuple[Tensor | None, ...]
 

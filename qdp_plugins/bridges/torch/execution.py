@@ -8,18 +8,18 @@ from torch import Tensor
 
 from qdp_plugins.backends import Values
 from qdp_plugins.backends.torch.gates import Gates
-from qdp_plugins.core import memory
-from qdp_plugins.core.arrays import as_floats
-from qdp_plugins.core.circuit import Circuit, Outcome
-from qdp_plugins.core.gradients import run
-from qdp_plugins.core.loading import initial_state
-from qdp_plugins.core.paulis import Overlaps
-from qdp_plugins.core.planner import Plan
-from qdp_plugins.core.target import Target
-from qdp_plugins.core.transforms import in_transform, is_traced
-from qdp_plugins.core.walk import Walk
+from qdp_plugins.bridges.torch.gradients import run
+from qdp_plugins.bridges.torch.loading import initial_state
+from qdp_plugins.bridges.torch.paulis import Overlaps
 from qdp_plugins.layers import Dense, qubits_of
-from qdp_plugins.layers.fused import Block
+from qdp_plugins.planning.fused import Block
+from qdp_plugins.planning.planner import Plan
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.arrays import as_floats
+from qdp_plugins.runtime.circuit import Circuit, Outcome
+from qdp_plugins.runtime.target import Target
+from qdp_plugins.runtime.transforms import in_transform, is_traced
+from qdp_plugins.runtime.walk import Walk
 
 
 def execute(circuit: Circuit, target: Target) -> Outcome:

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from qdp_plugins.backends.tensors import matmul, squares
 from qdp_plugins.backends.torch.gram import by_strips
-from qdp_plugins.core import memory
-from qdp_plugins.core.circuit import Circuit
-from qdp_plugins.core.execution import compute_states, measure_in_chunks, product_factors
-from qdp_plugins.core.planner import Plan, make_plan
-from qdp_plugins.core.target import Target
+from qdp_plugins.bridges.torch.execution import compute_states, measure_in_chunks, product_factors
 from qdp_plugins.layers import Word
-from qdp_plugins.layers.fused import Block
+from qdp_plugins.planning.fused import Block
+from qdp_plugins.planning.planner import Plan, make_plan
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.target import Target
 
 KINDS = ("fidelity", "overlap", "projected")
 GROUP_QUBITS = 3  # each group costs a matrix product and a pass over the tile, and this size balances the two

@@ -11,11 +11,11 @@ from qdp_plugins.backends import Pair, Program, Values
 from qdp_plugins.backends import torch as torch_backend
 from qdp_plugins.backends.axes import fourier
 from qdp_plugins.backends.torch.dense import dense_gradient
-from qdp_plugins.core import memory
-from qdp_plugins.core.planner import Plan
-from qdp_plugins.core.target import Target
 from qdp_plugins.layers import Dense, Fourier
-from qdp_plugins.layers.fused import Block
+from qdp_plugins.planning.fused import Block
+from qdp_plugins.planning.planner import Plan
+from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.target import Target
 
 # A walk's tensors, in this order: per-row values, shared values, the initial state, then the circuit's operands.
 Inputs = Sequence[Any]

@@ -1,0 +1,1 @@
+"""Lets torch, JAX and autograd differentiate a run."""

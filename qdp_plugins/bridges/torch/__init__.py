@@ -1,0 +1,1 @@
+"""A run as an operation that torch differentiates."""

@@ -1,1 +1,0 @@
-"""Planning, execution, gradients and measurements. Nothing here knows a framework."""

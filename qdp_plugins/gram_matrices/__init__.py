@@ -1,0 +1,7 @@
+"""Kernel matrices: each row is encoded, and the states are multiplied tile by tile."""
+
+from qdp_plugins.gram_matrices.kinds import KINDS
+from qdp_plugins.gram_matrices.matrix import Gram
+from qdp_plugins.gram_matrices.ranks import RankError, Ranks
+
+__all__ = ["KINDS", "Gram", "RankError", "Ranks"]

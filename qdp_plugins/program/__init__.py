@@ -1,0 +1,1 @@
+"""A circuit and its measurements as plain data, the same from every framework."""

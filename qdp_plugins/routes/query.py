@@ -1,0 +1,33 @@
+"""What a route is asked, and what it answers. Where qubits are listed, the first is the result's lowest bit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from qdp_plugins.layers import Layer, Word
+from qdp_plugins.runtime.circuit import Numbers
+from qdp_plugins.runtime.target import Target
+
+
+class Query(NamedTuple):
+    """Layers that start from |0...0>, and what is wanted of the state that they make."""
+
+    num_qubits: int
+    layers: tuple[Layer, ...]
+    words: tuple[Word, ...] = ()
+    marginals: tuple[tuple[int, ...], ...] = ()  # the qubits of each
+    reduced: tuple[tuple[int, ...], ...] = ()  # likewise
+
+
+class Answers(NamedTuple):
+    expectations: Tensor | None  # [rows, words], real
+    marginals: Sequence[Tensor] = ()  # each [rows, 2^k] probabilities
+    reduced: Sequence[Tensor] = ()  # each a [rows, 2^k, 2^k] density matrix
+
+
+class Route(Protocol):
+    """Built once for a query, and run with any numbers."""
+
+    def run(self, numbers: Numbers, target: Target) -> Answers:
+        """Differentiable in all the numbers. A row with a bad value that the answers depend on comes out as NaN."""

@@ -1,0 +1,1 @@
+"""From a program and its numbers to the results of its measurements."""
