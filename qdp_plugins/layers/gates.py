@@ -69,6 +69,14 @@ def swap(first: int, second: int) -> Permute:
     return Permute((Flip(second, first), Flip(first, second), Flip(second, first)))
 
 
+def exchange(axis: str, qubits: Sequence[int], angle: Angle) -> list[Layer]:
+    """A rotation about "X" or "Y" between |01> and |10>, or |0011> and |1100>. The first qubit is written first."""
+    first, *rest = qubits
+    fold = Permute(tuple(Flip(qubit, first) for qubit in rest))  # the two states now differ in the first qubit only
+    pattern = [k >= len(qubits) // 2 for k in range(1, len(qubits))]
+    return [fold, *controlled([rotations(axis, [first], [angle])], rest, pattern), fold]
+
+
 def flip_by(qubit: int, bit: Angle) -> list[Layer]:
     """X where the value is 1, and nothing where it is 0."""
     return [Local((Gate("X", qubit, bit * math.pi),)), global_phase(bit * (math.pi / 2))]
