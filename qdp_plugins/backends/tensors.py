@@ -1,12 +1,17 @@
 """Allocation and matrix products, as both backends and the core need them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 UNPOOLED = 1 << 25  # malloc takes blocks of this many bytes fresh from the system every time
+
+_captured: dict[int, Tensor] = {}  # tables that CUDA graphs read, by their ids
 
 
 def empty(rows: int, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -18,10 +23,32 @@ def empty(rows: int, size: int, dtype: torch.dtype, device: torch.device) -> Ten
     return torch.empty((rows, size), dtype=dtype, device=device)
 
 
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Tensors made here are plain ones, whatever inference mode, fake mode or torch.func transform the call is in."""
+    with torch.inference_mode(False), torch._C._DisableFuncTorch(), _disable_current_modes():
+        yield
+
+
 def table(entries: Any, dtype: Any, device: torch.device) -> Tensor:
-    """A constant that outlives the call, so it stays out of that call's inference mode or torch.func transform."""
-    with torch.inference_mode(False), torch._C._DisableFuncTorch():
-        return torch.from_numpy(np.array(entries, dtype)).to(device)
+    """A tensor that outlives the call. The copy has ended on return, so any stream may read it: see `in_use`."""
+    with untraced(), torch.cuda.stream(torch.cuda.default_stream(device)) if device.type == "cuda" else nullcontext():
+        return torch.from_numpy(np.array(entries, dtype, order="C")).to(device)
+
+
+def in_use(device: torch.device, *tables: Tensor) -> None:
+    """Keeps the tables' memory for the work about to be queued, even if their cache drops them first.
+
+    They belong to the default stream, whose own order protects them. A captured graph may be replayed at any time.
+    """
+    if device.type != "cuda" or not torch._C._cuda_getCurrentRawStream(device.index):
+        return
+    with torch.cuda.device(device):
+        if torch.cuda.is_current_stream_capturing():
+            _captured.update((id(each), each) for each in tables)
+        else:
+            for each in tables:
+                each.record_stream(torch.cuda.current_stream())
 
 
 def squares(values: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """`qdp info`: what will run, and with which versions."""
 
 import platform
+import warnings
 from argparse import Namespace
 from importlib import metadata
 
@@ -9,13 +10,14 @@ import torch
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.target import choose_backend, default_device
 
-PACKAGES = ("numpy", "triton", "pennylane", "qiskit", "qiskit-machine-learning", "scikit-learn", "pyarrow")
+PACKAGES = ("numpy", "numba", "triton", "pennylane", "qiskit", "qiskit-machine-learning", "scikit-learn", "pyarrow")
 
 
 def run(arguments: Namespace) -> int:
     device = default_device()
-    backend, reason = choose_backend(device)
-    gpus = {f"cuda:{k}": torch.cuda.get_device_name(k) for k in range(torch.cuda.device_count())}
+    with warnings.catch_warnings(action="ignore"):  # the first line gives the reason for a fallback
+        backend, reason = choose_backend(device)
+    gpus = {f"cuda:{k}": _describe_gpu(k) for k in range(torch.cuda.device_count())}
     facts = {
         "backend": f"{backend}, because {reason}",
         "device": f"{device}, with {memory.available(device) / 2**30:.1f} GiB available",
@@ -29,6 +31,12 @@ def run(arguments: Namespace) -> int:
     for name, fact in facts.items():
         print(f"{name:<{width}}  {fact}")
     return 0
+
+
+def _describe_gpu(index: int) -> str:
+    card = torch.cuda.get_device_properties(index)
+    architecture = card.gcnArchName if torch.version.hip else f"sm_{card.major}{card.minor}"
+    return f"{card.name} ({architecture}, {card.total_memory / 2**30:.0f} GiB)"
 
 
 def _version(package: str) -> str:

@@ -1,7 +1,7 @@
 """Where and how precisely a circuit runs."""
 
 import os
-import shutil
+import warnings
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, cast
@@ -97,6 +97,8 @@ def choose_backend(device: torch.device) -> tuple[str, str]:
         return "triton", "the data is on a GPU" if device.type == "cuda" else "TRITON_INTERPRET=1 runs it on the CPU"
     if asked:
         raise ValueError(f"QDP_BACKEND asks for Triton, but {obstacle}. Unset it to use the torch backend.")
+    if device.type == "cuda":
+        _warn_of_fallback(obstacle)
     return "torch", obstacle
 
 
@@ -105,13 +107,26 @@ def triton_obstacle(device: torch.device) -> str | None:
     interpreted = device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
     if device.type != "cuda" and not interpreted:
         return "the device is not a GPU" if _has_gpu() else "torch sees no GPU"
-    return _missing_tool(needs_compiler=not interpreted)
+    return _probe(device)
 
 
 @cache
-def _missing_tool(needs_compiler: bool) -> str | None:
+def _probe(device: torch.device) -> str | None:
     if not is_installed("triton"):
         return "Triton is not installed"
-    if needs_compiler and not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-        return "Triton needs a C compiler to launch kernels, and neither gcc nor clang is on the PATH"
-    return None
+    if device.type != "cuda":
+        return None
+    try:
+        return import_module("qdp_plugins.backends.triton.probe").obstacle(device)
+    except ImportError as error:
+        return f"Triton cannot be imported ({error})"
+
+
+@cache
+def _warn_of_fallback(obstacle: str) -> None:
+    warnings.warn(
+        f"qdp_plugins runs its slower torch backend on the GPU, because {obstacle}. "
+        "Set QDP_BACKEND=torch to choose it without this warning.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
