@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.api.binding import bind
-from qdp_plugins.encodings import Encoding, as_rows, check_features, count_qubits, find_encoding
+from qdp_plugins.encodings import Encoding, as_rows, check_features, count_qubits, find_encoding, takes_indices
 from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings.rows import rules
 from qdp_plugins.gram_matrices import KINDS, Gram, Ranks
@@ -138,7 +138,7 @@ def _bind(
     # Features that would crowd the device stay where they are, and travel a tile at a time.
     if features.device != device and (not is_named or memory.fits(4 * features.nbytes, device)):
         features = features.to(device)
-    if is_named and encoding == "basis" and width and count_qubits(encoding, width, num_qubits) > WIDEST_ONE_HOT:
+    if takes_indices(encoding) and width and count_qubits(encoding, width, num_qubits) > WIDEST_ONE_HOT:
         # The rules for a row of bits do not depend on its width, which may be more than any state's.
         named = find_encoding(encoding, min(width, 2), num_qubits if width == 1 else None, bit_order, options)
         if not features.is_complex():

@@ -6,10 +6,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-ENCODINGS = (
-    "amplitude, basis, angle, phase, iqp-z, iqp, angle-embedding, iqp-embedding, z-feature-map, zz-feature-map, "
-    "pauli-feature-map"
-)
 FILES = "Parquet, Arrow, Feather, CSV, TSV, .npy, .npz or .pt files, or folders of them"
 EXIT_CODES = """exit codes:
   0         success
@@ -89,6 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
         )
 
     command("info", "say which backend will run, and why", "qdp info")
+    command("encodings", "list the encodings, with their options", "qdp encodings")
 
     check = command(
         "check",
@@ -142,7 +139,7 @@ def _add_output(parser: argparse.ArgumentParser, result: str) -> None:
 
 def _add_encoding(parser: argparse.ArgumentParser, required: bool = True) -> None:
     group = parser.add_argument_group("encoding")
-    group.add_argument("-e", "--encoding", required=required, metavar="NAME", help=f"one of: {ENCODINGS}")
+    group.add_argument("-e", "--encoding", required=required, metavar="NAME", help="a name that 'qdp encodings' lists")
     group.add_argument("-n", "--num-qubits", type=_positive, metavar="N", help="(default: the fewest that fit)")
     group.add_argument(
         "-O",

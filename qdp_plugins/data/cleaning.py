@@ -52,7 +52,7 @@ class Cleaner(NamedTuple):
         if self.encoding is None or not self.encoding.loads_data:
             return
         numbers = np.arange(len(features)) if numbers is None else numbers
-        if self.encoding.name == "amplitude":  # wide rows, so those with something in them are let through at once
+        if self.encoding.takes_amplitudes:  # wide rows, so those with something in them are let through at once
             suspects = np.flatnonzero(features[:, features.shape[1] // 2] == 0)
             suspects = suspects[~(features[suspects] != 0).any(1)]
             features, numbers = features[suspects], numbers[suspects]
@@ -61,7 +61,7 @@ class Cleaner(NamedTuple):
         for bad, rule, remedy in rules(as_tensor(features.real).double(), self.encoding):
             if bad.any():
                 row, column = bad.nonzero()[0].tolist()
-                whole_row = bad.shape[1] < features.shape[1] or self.encoding.name == "amplitude"
+                whole_row = bad.shape[1] < features.shape[1] or self.encoding.takes_amplitudes
                 found = "only zeros" if whole_row else features[row, column].item()
                 place = faults.place(int(numbers[row]), None if whole_row else faults.table.describe(column))
                 raise DataError(f"{place}: {rule}, but this row has {found}. {remedy}")

@@ -21,7 +21,7 @@ from qdp_plugins.data.dataset import Dataset
 from qdp_plugins.data.epoch import Epoch
 from qdp_plugins.data.table import DataError, Key, Request
 from qdp_plugins.data.transfer import Block, Transfer
-from qdp_plugins.encodings import Encoding, find_encoding
+from qdp_plugins.encodings import Encoding, find_encoding, takes_indices
 from qdp_plugins.encodings import options as check
 from qdp_plugins.runtime.target import Target, as_complex_dtype, as_device, resolve_target
 
@@ -100,7 +100,7 @@ class StateLoader(IterableDataset[Any]):
             _keys("exclude", exclude),
             _keys("label", label)[0] if is_key and label is not None else None,
             *_checked_dialect(header, delimiter, decimal, skip_lines, text_encoding),
-            vector_is_row=encoding is not None and not (isinstance(encoding, str) and encoding == "basis"),
+            vector_is_row=encoding is not None and not takes_indices(encoding),
             batch_size=self.batch_size,
             keep_integers=encoding is None and self.dtype is None,
         )
@@ -161,8 +161,8 @@ class StateLoader(IterableDataset[Any]):
     def _named_encoding(self, width: int) -> Encoding | None:
         if self.encoding is None or callable(self.encoding) or hasattr(self.encoding, "parameters"):
             return None
-        if self.encoding == "basis" and width == 1 and self.num_qubits is None:
-            raise ValueError("'basis' needs num_qubits to encode indices. Pass it, or give rows of bits.")
+        if takes_indices(self.encoding) and width == 1 and self.num_qubits is None:
+            raise ValueError(f"'{self.encoding}' needs num_qubits to encode indices. Pass it, or give rows of bits.")
         return find_encoding(self.encoding, width, self.num_qubits, self.bit_order, self.options)
 
     def _rank(self) -> tuple[int, int]:

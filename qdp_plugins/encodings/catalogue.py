@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings import widths
@@ -43,6 +43,8 @@ def angle_embedding(x: Features, rotation: str = "X") -> list[Layer]:
 
 
 def iqp_embedding(x: Features, n_repeats: int = 1, pattern: Any = None) -> list[Layer]:
+    if pattern is None:
+        check.gate_count(math.comb(x.num_qubits, 2))
     pairs = combinations(x.qubits, 2) if pattern is None else check.qubit_tuples("pattern", pattern, 2, x.num_qubits)
     terms = [Term(1 << k, x[k]) for k in x.qubits] + [Term(1 << j | 1 << k, x.product([j, k])) for j, k in pairs]
     repeat: list[Layer] = [hadamards(x.qubits), Phase(tuple(terms))]
@@ -92,14 +94,17 @@ def zz_feature_map(
 
 
 class Entry(NamedTuple):
+    """All that the rest of the package knows of an encoding."""
+
     layers: Callable[..., list[Layer]]
-    qubits: widths.Rule = widths.one_per_qubit
+    qubits: widths.WidthRule = widths.one_per_qubit
     bit_order: str = "little"
+    takes: Literal["angles", "amplitudes", "indices"] = "angles"  # what its features are; indices may come as bits
 
 
 CATALOGUE = {
-    "amplitude": Entry(amplitude, widths.amplitudes),
-    "basis": Entry(basis, widths.index_or_bits),
+    "amplitude": Entry(amplitude, widths.amplitudes, takes="amplitudes"),
+    "basis": Entry(basis, widths.index_or_bits, takes="indices"),
     "angle": Entry(angle),
     "phase": Entry(phase),
     "iqp-z": Entry(iqp_z),
@@ -110,3 +115,13 @@ CATALOGUE = {
     "zz-feature-map": Entry(zz_feature_map),
     "pauli-feature-map": Entry(pauli_feature_map),
 }
+
+
+def takes_amplitudes(name: object) -> bool:
+    """False for anything that is not in the catalogue, such as a user's circuit."""
+    return isinstance(name, str) and name in CATALOGUE and CATALOGUE[name].takes == "amplitudes"
+
+
+def takes_indices(name: object) -> bool:
+    """False for anything that is not in the catalogue, such as a user's circuit."""
+    return isinstance(name, str) and name in CATALOGUE and CATALOGUE[name].takes == "indices"

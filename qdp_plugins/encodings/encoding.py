@@ -11,7 +11,7 @@ from torch import Tensor
 
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.encodings import options as check
-from qdp_plugins.encodings.catalogue import CATALOGUE
+from qdp_plugins.encodings.catalogue import CATALOGUE, takes_amplitudes, takes_indices
 from qdp_plugins.encodings.data_maps import Derived, derive, with_derived
 from qdp_plugins.encodings.features import Features
 from qdp_plugins.layers import Angle, Layer, Local, Phase
@@ -21,9 +21,6 @@ from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.circuit import Circuit
 
 FUNCTIONS_KEPT = 8  # few, since a user's function may hold on to a data set or an autograd graph
-
-# These are or can be product states, which Gram matrices use at any width.
-PRODUCT_STATES = {"angle", "phase", "iqp-z", "angle-embedding", "z-feature-map", "pauli-feature-map"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +32,24 @@ class Encoding:
     layers: tuple[Layer, ...]  # feature k on qubit k, whatever the bit order; angles read per-row columns
     derived: tuple[Derived, ...]
 
+    @cached_property
+    def takes_amplitudes(self) -> bool:
+        """Whether a row is the state itself, up to its norm. Only such rows may be complex."""
+        return takes_amplitudes(self.name)
+
+    @cached_property
+    def takes_indices(self) -> bool:
+        """Whether a row names one basis state, by its index or by its bits. Such rows have no gradient."""
+        return takes_indices(self.name)
+
+    @property
+    def takes_bits(self) -> bool:
+        return self.takes_indices and self.width > 1
+
     @property
     def loads_data(self) -> bool:
-        """Whether the features are a Load's operand (amplitude, basis) and not angles."""
-        return self.name in ("amplitude", "basis")
+        """Whether the features are a Load's operand, and not angles."""
+        return self.takes_amplitudes or self.takes_indices
 
     @cached_property
     def plan(self) -> Plan:
@@ -54,9 +65,9 @@ class Encoding:
 
     def data(self, features: Tensor) -> Tensor:
         """From [rows, width] features, the layers' per-row values or the Load's operand."""
-        if features.is_complex() and self.name != "amplitude":
+        if features.is_complex() and not self.takes_amplitudes:
             raise ValueError(f"'{self.name}' takes real features, got complex ones. Only 'amplitude' takes those.")
-        if self.name != "basis":
+        if not self.takes_indices:
             return with_derived(self.derived, features)
         if self.width == 1:
             return features[:, 0]
@@ -103,7 +114,12 @@ def count_qubits(name: str, width: int, num_qubits: int | None = None) -> int:
 
 
 def option_names(name: str) -> list[str]:
-    return list(inspect.signature(CATALOGUE[check.one_of("encoding", name, CATALOGUE)].layers).parameters)[1:]
+    return list(option_defaults(name))
+
+
+def option_defaults(name: str) -> dict[str, Any]:
+    _, *options = inspect.signature(CATALOGUE[check.one_of("encoding", name, CATALOGUE)].layers).parameters.values()
+    return {option.name: option.default for option in options}
 
 
 def _build(name: str, width: int, num_qubits: int | None, bit_order: str | None, /, **options: Any) -> Encoding:
@@ -113,7 +129,7 @@ def _build(name: str, width: int, num_qubits: int | None, bit_order: str | None,
             remedy = f"Its options are: {', '.join(known)}." if known else "It takes none."
             raise ValueError(f"'{name}' has no option {key!r}. {remedy}")
     entry, num_qubits = CATALOGUE[name], count_qubits(name, width, num_qubits)
-    if name not in PRODUCT_STATES or num_qubits > width:
+    if entry.takes != "angles" or num_qubits > width:  # one angle for each qubit may never need a state vector
         memory.require_width(num_qubits)
     features = Features(width, num_qubits)
     layers = tuple(entry.layers(features, **options))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from qdp_plugins.encodings.catalogue import takes_indices
 from qdp_plugins.encodings.encoding import Encoding
 from qdp_plugins.runtime.arrays import plain_rows
 
@@ -13,9 +14,9 @@ def as_rows(features: Tensor, encoding: object, num_qubits: int | None) -> tuple
     """[rows, width] features, and whether they came as a batch. For 'basis', 1-D input is a batch of indices."""
     if features.ndim == 2:
         return features, True
-    if features.ndim < 2 and isinstance(encoding, str) and encoding == "basis":
+    if features.ndim < 2 and takes_indices(encoding):
         if num_qubits is None:
-            raise ValueError("'basis' needs num_qubits to encode indices. Pass it, or give rows of bits in 2-D.")
+            raise ValueError(f"'{encoding}' needs num_qubits to encode indices. Pass it, or give rows of bits in 2-D.")
         return features.reshape(-1, 1), features.ndim == 1
     if features.ndim < 2:
         return features.reshape(1, -1), False
@@ -42,24 +43,25 @@ def check_features(features: Tensor, encoding: Encoding | None = None, first_row
         raise ValueError(f"{rule}, but row {first_row + row} has {found}. {remedy}")
 
 
-class Rule(NamedTuple):
+class RowRule(NamedTuple):
     bad: Tensor  # [rows, width or 1]
     rule: str
     remedy: str
 
 
-def rules(features: Tensor, encoding: Encoding | None) -> Iterator[Rule]:
-    yield Rule(~features.isfinite(), "Features must be finite", "Fill or drop such values first.")
+def rules(features: Tensor, encoding: Encoding | None) -> Iterator[RowRule]:
+    yield RowRule(~features.isfinite(), "Features must be finite", "Fill or drop such values first.")
     if encoding is None or not encoding.loads_data:
         return
-    if encoding.name == "amplitude":
+    if encoding.takes_amplitudes:
         zero = (features == 0).all(1, keepdim=True)
-        yield Rule(zero, "'amplitude' needs a non-zero row to normalise", "Drop the row, or add a constant feature.")
-    elif encoding.width > 1:
-        yield Rule((features != 0) & (features != 1), "Bits must be 0 or 1", "To encode indices, pass one per row.")
+        rule = f"'{encoding.name}' needs a non-zero row to normalise"
+        yield RowRule(zero, rule, "Drop the row, or add a constant feature.")
+    elif encoding.takes_bits:
+        yield RowRule((features != 0) & (features != 1), "Bits must be 0 or 1", "To encode indices, pass one per row.")
     else:
         size = 1 << encoding.num_qubits
-        yield Rule(
+        yield RowRule(
             (features < 0) | (features.double() >= size) | (features % 1 != 0),
             f"A basis index on {encoding.num_qubits} qubits is a whole number from 0 to {size - 1}",
             "Round or shift the indices, or raise num_qubits.",

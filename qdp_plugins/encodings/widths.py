@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-Rule = Callable[[str, int, int | None], int]
+WidthRule = Callable[[str, int, int | None], int]
 
 
 def one_per_qubit(name: str, width: int, num_qubits: int | None) -> int:

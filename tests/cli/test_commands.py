@@ -12,7 +12,7 @@ import pytest
 
 import qdp_plugins as qdp
 from qdp_plugins.api.crosscheck import checks
-from qdp_plugins.cli import encode, main, parser
+from qdp_plugins.cli import encode, main
 from qdp_plugins.encodings import CATALOGUE
 
 X = np.array([[0.1, 0.2], [0.4, 0.9], [0.1, 0.2]])
@@ -48,8 +48,11 @@ def test_help_is_quick_and_lists_exit_codes(command):
     assert "torch" not in result.stderr
 
 
-def test_help_lists_the_catalogue():
-    assert parser.ENCODINGS.split(", ") == list(CATALOGUE)
+def test_the_catalogue_is_listed_with_its_options(capsys):
+    assert run("encodings") == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert [line[0] for line in lines] == list(CATALOGUE)
+    assert ["angle-embedding", "rotation=X"] in lines
 
 
 def test_info_says_which_backend_and_why(capsys, monkeypatch):

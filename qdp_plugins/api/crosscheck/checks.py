@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.api.crosscheck.compare import Candidate, compare
+from qdp_plugins.api.crosscheck.recipes import RECIPES
 from qdp_plugins.api.crosscheck.references import Job, frameworks_for, widened
 from qdp_plugins.api.crosscheck.report import Comparison, Report
 from qdp_plugins.api.encode import encode_on
-from qdp_plugins.encodings import CATALOGUE, as_rows
+from qdp_plugins.encodings import CATALOGUE, as_rows, count_qubits
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.runtime.target import BACKENDS, TILE_QUBITS, default_device, resolve_target, triton_obstacle
 
@@ -66,7 +67,7 @@ def check_catalogue() -> Report:
     for name in CATALOGUE:
         frameworks = frameworks_for(name)
         for n in (5, TILE_QUBITS + 2) if device.type == "cuda" else (5,):  # wide states take other kernels
-            features, options = _sample(name, n), {"paulis": ["Y", "XZ"]} if name == "pauli-feature-map" else {}
+            features, options = _sample(name, n), dict(RECIPES[name].checked_with)
             candidates = [
                 Candidate(encode_on(t, features, name, n, None, False, options), t.backend_name, t.dtype)
                 for t in targets
@@ -77,7 +78,16 @@ def check_catalogue() -> Report:
 
 def _sample(name: str, num_qubits: int, rows: int = 3) -> Tensor:
     random = np.random.default_rng(0)
-    if name == "basis":
+    if RECIPES[name].takes == "indices":
         return torch.from_numpy(random.integers(1 << num_qubits, size=(rows, 1)))
-    widths = {"amplitude": 3 << num_qubits - 2, "iqp": num_qubits * (num_qubits + 1) // 2}
-    return torch.from_numpy(random.uniform(-np.pi, np.pi, (rows, widths.get(name, num_qubits))))
+    # Amplitudes get some padding. For angles, the catalogue's own rule says how many go with these qubits.
+    widths = [3 << num_qubits - 2] if RECIPES[name].takes == "amplitudes" else range(num_qubits, 1 << num_qubits)
+    width = next(width for width in widths if _fits(name, width, num_qubits))
+    return torch.from_numpy(random.uniform(-np.pi, np.pi, (rows, width)))
+
+
+def _fits(name: str, width: int, num_qubits: int) -> bool:
+    try:
+        return count_qubits(name, width) == num_qubits
+    except ValueError:
+        return False

@@ -46,7 +46,7 @@ def likely_causes(framework: str, job: Job, samples: Sequence[Sample], dtype: to
 def _variants(framework: str, job: Job, rows: list[np.ndarray]) -> Iterator[tuple[tuple[str, ...], list[Reference]]]:
     """The right states, then those of scaled features and of scaled gate angles."""
     yield (), [reference(framework, job, row) for row in rows]
-    if job.name in ("amplitude", "basis"):
+    if job.takes != "angles":
         return
     for name, scale in SCALES.items():
         try:

@@ -11,11 +11,14 @@ import torch
 from pennylane.operation import StatePrepBase
 from pennylane.tape import QuantumScript, make_qscript
 
-from qdp_plugins.api.crosscheck.recipes import gates_of, plain_tuples
+from qdp_plugins.api.crosscheck.recipes import plain_tuples
 from qdp_plugins.api.crosscheck.references import Job, Reference, widened
 from qdp_plugins.runtime.arrays import as_tensor
 
 GATES = {
+    "x": qml.X,
+    "y": qml.Y,
+    "z": qml.Z,
     "h": qml.Hadamard,
     "s": qml.S,
     "sdg": qml.adjoint(qml.S),
@@ -24,13 +27,19 @@ GATES = {
     "ry": qml.RY,
     "rz": qml.RZ,
     "cx": qml.CNOT,
+    "cz": qml.CZ,
+    "swap": qml.SWAP,
+    "crx": qml.CRX,
+    "cry": qml.CRY,
+    "crz": qml.CRZ,
+    "rxx": qml.IsingXX,
+    "ryy": qml.IsingYY,
     "cp": qml.ControlledPhaseShift,
     "rzz": qml.IsingZZ,
 }
 
+# Where PennyLane has a template of its own, that judges in place of the recipe.
 TEMPLATES: dict[str | None, Callable[..., Any]] = {
-    "amplitude": lambda x, wires: qml.AmplitudeEmbedding(x, wires, pad_with=0, normalize=True),
-    "basis": lambda x, wires: qml.BasisEmbedding(x.astype(int) if len(x) > 1 else int(x[0]), wires),
     "angle": lambda x, wires: qml.AngleEmbedding(2 * x, wires, rotation="Y"),
     "angle-embedding": qml.AngleEmbedding,
     "iqp-embedding": lambda x, wires, pattern=None, **options: qml.IQPEmbedding(
@@ -46,10 +55,14 @@ def simulate(job: Job, row: np.ndarray) -> Reference:
     with qml.QueuingManager.stop_recording():
         if job.name is None:
             operations = _users_operations(job, row)
+        elif job.takes == "amplitudes":
+            operations = [qml.AmplitudeEmbedding(row, wires, pad_with=0, normalize=True)]
+        elif job.takes == "indices":
+            operations = [qml.BasisEmbedding(row.astype(int) if len(row) > 1 else int(row[0]), wires)]
         elif job.name in TEMPLATES and job.angle_scale == 1:
             operations = [TEMPLATES[job.name](row, wires, **job.options)]
         else:
-            operations = [GATES[name](*angles, wires=qubits) for name, qubits, angles in gates_of(job, row)]
+            operations = [GATES[name](*angles, wires=qubits) for name, qubits, angles in job.gates(row)]
         device = qml.device("default.qubit", wires=wires, seed=0)  # unseeded, it draws from NumPy's global generator
         (tape,), _ = device.preprocess_transforms()([QuantumScript(operations, [qml.state()])])
         state = np.asarray(device.execute(tape), np.complex128).ravel()

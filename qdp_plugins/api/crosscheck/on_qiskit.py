@@ -10,7 +10,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Parameter, library
 from qiskit.quantum_info import Statevector
 
-from qdp_plugins.api.crosscheck.recipes import gates_of, mapped, plain_entanglement
+from qdp_plugins.api.crosscheck.recipes import mapped, plain_entanglement
 from qdp_plugins.api.crosscheck.references import Job, Reference, widened
 from qdp_plugins.runtime.arrays import as_tensor
 
@@ -24,19 +24,19 @@ NOT_MIXING = {"barrier", "cp", "cx", "cz", "p", "rz", "rzz", "s", "sdg", "x"}
 
 def simulate(job: Job, row: np.ndarray) -> Reference:
     n = job.num_qubits
-    if job.name == "amplitude":
+    if job.takes == "amplitudes":
         # StatePreparation's synthesis rounds small amplitudes away, so it cannot judge to 1e-12.
         return Reference(Statevector(library.Initialize(np.pad(row, (0, (1 << n) - len(row))), normalize=True)).data)
     circuit = QuantumCircuit(n)
     if job.name is None:
         circuit = _users_circuit(job, row)
-    elif job.name == "basis":
+    elif job.takes == "indices":
         label = "".join(str(int(bit)) for bit in row[::-1])
         circuit.prepare_state(label if len(row) > 1 else int(row[0]))
     elif job.name in FEATURE_MAPS and job.angle_scale == 1:
         circuit = _feature_map(job, row)
     else:
-        for name, qubits, angles in gates_of(job, row):
+        for name, qubits, angles in job.gates(row):
             getattr(circuit, name)(*angles, *qubits)
     gates = list(_unrolled(circuit))
     radians = sum(abs(float(value)) for gate in gates for value in gate.params if isinstance(value, Real))

@@ -7,22 +7,24 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import combinations, pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from qdp_plugins.api.crosscheck.references import Job
-
 
 class Gate(NamedTuple):
-    name: str  # as Qiskit spells it
+    name: str  # as Qiskit spells it; on_pennylane.py lists them
     qubits: tuple[int, ...]
     angles: tuple[float, ...] = ()
 
 
-def gates_of(job: Job, row: np.ndarray) -> list[Gate]:
-    gates = RECIPES[job.encoding](row.tolist(), job.num_qubits, **job.options)
-    return [gate._replace(angles=tuple(job.angle_scale * angle for angle in gate.angles)) for gate in gates]
+class Recipe(NamedTuple):
+    """All that the cross-check knows of an encoding."""
+
+    gates: Callable[..., list[Gate]] | None = None  # from a row, the number of qubits and the options
+    bit_order: str = "little"
+    takes: Literal["angles", "amplitudes", "indices"] = "angles"  # both frameworks load the last two without gates
+    checked_with: Mapping[str, Any] = {}  # the options that `qdp check` passes
 
 
 def _hadamards(n: int) -> list[Gate]:
@@ -129,14 +131,16 @@ class _Number(np.ndarray):
         return lambda: function(self)
 
 
-RECIPES: dict[str, Callable[..., list[Gate]]] = {
-    "angle": lambda x, n: _one_each("ry", [2 * value for value in x]),
-    "phase": lambda x, n: _hadamards(n) + _one_each("p", x),
-    "iqp-z": _iqp,
-    "iqp": _iqp,
-    "angle-embedding": _angle_embedding,
-    "iqp-embedding": _iqp_embedding,
-    "z-feature-map": partial(_feature_map, paulis=["Z"]),
-    "zz-feature-map": _feature_map,
-    "pauli-feature-map": _feature_map,
+RECIPES = {
+    "amplitude": Recipe(takes="amplitudes"),
+    "basis": Recipe(takes="indices"),
+    "angle": Recipe(lambda x, n: _one_each("ry", [2 * value for value in x])),
+    "phase": Recipe(lambda x, n: _hadamards(n) + _one_each("p", x)),
+    "iqp-z": Recipe(_iqp),
+    "iqp": Recipe(_iqp),
+    "angle-embedding": Recipe(_angle_embedding, "big"),
+    "iqp-embedding": Recipe(_iqp_embedding, "big"),
+    "z-feature-map": Recipe(partial(_feature_map, paulis=["Z"])),
+    "zz-feature-map": Recipe(_feature_map),
+    "pauli-feature-map": Recipe(_feature_map, checked_with={"paulis": ["Y", "XZ"]}),
 }

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qdp_plugins.api.crosscheck.recipes import RECIPES, Gate
 from qdp_plugins.extras import is_installed
 
 ROUNDING = {torch.complex64: 2e-6, torch.complex128: 1e-12}
 PER_RADIAN = 1e-15
 SHALLOW = 8  # mixing gates per qubit, beyond which rounding may grow in proportion
 FRAMEWORKS = {"pennylane": "big", "qiskit": "little"}  # with their bit orders
-BIG_ENDIAN = ("angle-embedding", "iqp-embedding")
 
 
 class Job(NamedTuple):
@@ -32,6 +32,16 @@ class Job(NamedTuple):
     @property
     def name(self) -> str | None:
         return self.encoding if isinstance(self.encoding, str) else None
+
+    @property
+    def takes(self) -> str:
+        return "angles" if self.name is None else RECIPES[self.name].takes
+
+    def gates(self, row: np.ndarray) -> list[Gate]:
+        write = RECIPES[self.encoding].gates
+        assert write is not None
+        gates = write(row.tolist(), self.num_qubits, **self.options)
+        return [gate._replace(angles=tuple(self.angle_scale * angle for angle in gate.angles)) for gate in gates]
 
     @property
     def label(self) -> str:
@@ -69,12 +79,12 @@ def frameworks_for(encoding: Any) -> list[str]:
 
 def reference(framework: str, job: Job, row: np.ndarray) -> Reference:
     """In the job's bit order."""
-    if job.name == "amplitude":
+    if job.takes == "amplitudes":
         row = _in_range(row)
     result = import_module(f"{__package__}.on_{framework}").simulate(job, row)
     own = FRAMEWORKS[framework]
-    default = own if job.name is None else "big" if job.name in BIG_ENDIAN else "little"
-    addressed_directly = job.name == "amplitude" or (job.name == "basis" and len(row) == 1)
+    default = own if job.name is None else RECIPES[job.name].bit_order
+    addressed_directly = job.takes == "amplitudes" or (job.takes == "indices" and len(row) == 1)
     if addressed_directly or (job.bit_order or default) == own:
         return result
     return result._replace(state=reversed_bits(result.state))
