@@ -1,6 +1,6 @@
 """What a route is asked, and what it answers. Where qubits are listed, the first is the result's lowest bit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
@@ -25,9 +25,26 @@ class Answers(NamedTuple):
     marginals: Sequence[Tensor] = ()  # each [rows, 2^k] probabilities
     reduced: Sequence[Tensor] = ()  # each a [rows, 2^k, 2^k] density matrix
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [*([] if self.expectations is None else [self.expectations]), *self.marginals, *self.reduced]
+
+    @staticmethod
+    def of(query: Query, tensors: Sequence[Tensor]) -> "Answers":
+        """The inverse of `tensors`."""
+        expectations, others = (tensors[0], tensors[1:]) if query.words else (None, tensors)
+        return Answers(expectations, others[: len(query.marginals)], others[len(query.marginals) :])
+
 
 class Route(Protocol):
     """Built once for a query, and run with any numbers."""
 
     def run(self, numbers: Numbers, target: Target) -> Answers:
         """Differentiable in all the numbers. A row with a bad value that the answers depend on comes out as NaN."""
+
+
+class Simulator(NamedTuple):
+    """How a narrow query is run as one state."""
+
+    prepare: Callable[[Query], Route]
+    bits_per_qubit: int = 1  # of the state's index: 2 for a density matrix
