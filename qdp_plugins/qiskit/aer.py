@@ -3,15 +3,21 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-from qiskit.circuit import Barrier, Gate, QuantumCircuit
-from qiskit.circuit.library import Initialize
-from qiskit.converters import circuit_to_dag
-from qiskit.dagcircuit import DAGCircuit
+from qiskit.circuit import Barrier, Gate, QuantumCircuit, library
+from qiskit.dagcircuit import DAGCircuit, DAGOpNode
 from qiskit.transpiler import TransformationPass
 
 from qdp_plugins.qiskit.state_prep import QdpStatePrep
 from qdp_plugins.qiskit.states import statevector
+
+WIDEST_JOINED = 16  # qubits; the amplitudes of so many take a few milliseconds to hand over
+
+
+class Initialize(library.Initialize):
+    """One that is never turned into gates, which a noise model would reach. QPY saves it by the name of its class."""
+
+    def _define(self) -> None:
+        self.definition = None
 
 
 class QdpInitializePass(TransformationPass):
@@ -30,26 +36,30 @@ class QdpInitializePass(TransformationPass):
         self.device = device
 
     def run(self, dag: DAGCircuit) -> DAGCircuit:
-        untouched = set(dag.qubits)
-        for node in list(dag.topological_op_nodes()):
+        untouched, chosen = set(dag.qubits), []
+        for node in dag.topological_op_nodes():
             if not untouched:
                 break
             if untouched.issuperset(node.qargs) and self._is_chosen(node.op):
-                order = np.argsort([dag.find_bit(qubit).index for qubit in node.qargs])
-                dag.substitute_node_with_dag(node, self._replacement(node.op, order))
+                chosen.append(node)
             if not isinstance(node.op, Barrier):
                 untouched.difference_update(node.qargs)
+        # Aer applies the circuit's global phase again for each Initialize that is not on all the qubits in order.
+        saves_states = any(name.startswith("save_") for name in dag.count_ops())
+        if chosen and (dag.num_qubits() <= WIDEST_JOINED or saves_states):
+            self._replace(dag, chosen, dag.qubits)
+        else:
+            for node in chosen:
+                self._replace(dag, [node], node.qargs)
         return dag
 
-    def _replacement(self, gate: Gate, order: np.ndarray) -> DAGCircuit:
-        """An Initialize on the gate's qubits in the circuit's order, since Aer's phase is right only then.
-
-        Aer's SetStatevector is quicker, but it takes no subset of the qubits, and ignores a layout.
-        """
-        reordered, replacement = QuantumCircuit(len(order)), QuantumCircuit(len(order))
-        reordered.append(gate, np.argsort(order).tolist())
-        replacement.append(Initialize(statevector(reordered, device=self.device), normalize=True), order.tolist())
-        return circuit_to_dag(replacement, copy_operations=False)
+    def _replace(self, dag: DAGCircuit, nodes: list[DAGOpNode], qubits: Any) -> None:
+        """Aer's SetStatevector is quicker, but it drops the global phase and ignores a layout."""
+        gates = QuantumCircuit(list(qubits))
+        for node in nodes:
+            gates.append(node.op, node.qargs)
+            dag.remove_op_node(node)
+        dag.apply_operation_front(Initialize(statevector(gates, device=self.device), normalize=True), qubits)
 
     def _is_chosen(self, gate: Any) -> bool:
         if not isinstance(gate, Gate) or gate.is_parameterized():

@@ -75,6 +75,8 @@ def assign_roles(program: Program, inputs: Any, weights: Any, names: tuple[str, 
 
 def real_values(values: Any, name: str) -> Tensor:
     tensor = as_floats(as_tensor(values, name))
+    if not isinstance(values, Tensor):  # the caller could overwrite an array before the backward pass reads it
+        tensor = tensor.clone()
     if tensor.is_complex():
         raise ValueError(f"{name} of a Qiskit circuit must be real, got complex ones. Give each part a parameter.")
     return tensor

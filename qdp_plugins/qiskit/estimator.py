@@ -10,6 +10,7 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
 from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather, require_finite
 from qdp_plugins.qiskit.readout.expectations import Pairs, runs
+from qdp_plugins.qiskit.translation.observables import WholeObservables
 from qdp_plugins.runtime.target import Target, resolve_target
 
 
@@ -39,20 +40,27 @@ class QdpEstimator(BaseEstimatorV2):
 
     def run(self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None) -> FinishedJob:
         precision = self.default_precision if precision is None else precision
-        entries = gather(pubs, lambda pub: EstimatorPub.coerce(pub, precision), values_at=2)
+        entries = gather(pubs, lambda pub: _coerced(pub, precision), values_at=2)
         target = resolve_target(dtype=self.dtype, device=self.device)
         members = defaultdict(list)
         for entry in entries:
             members[entry.batch].append(entry)
         values = {batch: iter(_estimate(batch, some, target)) for batch, some in members.items()}
-        results = [self._result(entry.pub, next(values[entry.batch])) for entry in entries]
+        rng = np.random.default_rng(self.seed) if self.add_noise else None
+        results = [self._result(entry.pub, next(values[entry.batch]), rng) for entry in entries]
         return FinishedJob(PrimitiveResult(results, metadata={"version": 2}))
 
-    def _result(self, pub: EstimatorPub, values: np.ndarray) -> PubResult:
-        if self.add_noise and pub.precision:
-            values = np.random.default_rng(self.seed).normal(values, pub.precision)
+    def _result(self, pub: EstimatorPub, values: np.ndarray, rng: np.random.Generator | None) -> PubResult:
+        if rng is not None and pub.precision:
+            values = rng.normal(values, pub.precision)
         data = DataBin(evs=values.reshape(pub.shape), stds=np.zeros(pub.shape), shape=pub.shape)
         return PubResult(data, metadata={"target_precision": pub.precision, "circuit_metadata": pub.circuit.metadata})
+
+
+def _coerced(pub: Any, precision: float) -> EstimatorPub:
+    if isinstance(pub, tuple | list) and len(pub) > 1:
+        pub = pub[0], WholeObservables.coerce(pub[1]), *pub[2:]
+    return EstimatorPub.coerce(pub, precision)
 
 
 def _estimate(batch: Batch, entries: Sequence[Entry], target: Target) -> list[np.ndarray]:

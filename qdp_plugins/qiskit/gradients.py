@@ -83,7 +83,8 @@ class QdpEstimatorGradient(BaseEstimatorGradient):
 class QdpSamplerGradient(BaseSamplerGradient):
     """Replaces the parameter-shift gradient with exact derivatives of the outcomes' probabilities.
 
-    Outcomes are numbered as SamplerQNN's forward pass numbers them, a transpiled circuit's layout included.
+    Outcomes are the sampler's own. Where all the physical qubits of a transpiled circuit are measured in order, as
+    SamplerQNN does it, they are those of the qubits that it had before.
 
     Args:
         sampler: a QdpSampler, whose dtype and device are used.
@@ -117,7 +118,7 @@ class QdpSamplerGradient(BaseSamplerGradient):
                 readout = Readout(group.circuit, group.program)
                 if not readout.qubits:
                     raise ValueError("A sampler's gradient needs a circuit with measurements. Call measure_all().")
-                keys, classes = self._classes(group.circuit, readout)
+                keys, classes = self._classes(readout)
                 found = probability_jacobian(
                     readout, group.values, group.wanted, classes, target, group.entries.__getitem__
                 )
@@ -127,14 +128,11 @@ class QdpSamplerGradient(BaseSamplerGradient):
                     metadata[k] = {"parameters": group.parameters}
         return SamplerGradientResult(gradients, metadata, self._get_local_options(options))
 
-    def _classes(self, circuit: QuantumCircuit, readout: Readout) -> tuple[list[int], np.ndarray]:
+    def _classes(self, readout: Readout) -> tuple[list[int], np.ndarray]:
         """The key of each class, and the class of each outcome."""
         what = f"Listing the outcomes of {len(readout.qubits)} qubits"
         memory.require(256 << len(readout.qubits), torch.device("cpu"), what, "Measure fewer qubits.")
-        sources = readout.joined
-        if circuit.layout is not None:
-            sources = [sources[k] if k < len(sources) else None for k in circuit.layout.final_index_layout()]
-        values = register_values(len(readout.qubits), sources)
+        values = register_values(len(readout.qubits), readout.network_bits)
         names = values if self.interpret is None else [tuple(np.ravel(self.interpret(value))) for value in values]
         keys: dict[Any, int] = {}
         for name, value in zip(names, values):

@@ -6,19 +6,20 @@ from typing import Any
 
 import torch
 from qiskit.circuit import Parameter, QuantumCircuit
-from qiskit.primitives import ObservablesArray
+from qiskit.quantum_info import SparseObservable
 from torch import Tensor
 
 from qdp_plugins.qiskit.encoder import assign_roles, real_values
 from qdp_plugins.qiskit.readout.expectations import Observables
 from qdp_plugins.qiskit.readout.outcomes import outcome_probabilities
-from qdp_plugins.qiskit.translation.observables import as_observable
+from qdp_plugins.qiskit.translation.observables import WholeObservables, as_observable
 from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_row
 from qdp_plugins.runtime.arrays import has_nan
 from qdp_plugins.runtime.target import resolve_target
+from qdp_plugins.stored import Reopens
 
 
-class QdpModule(torch.nn.Module):
+class QdpModule(Reopens, torch.nn.Module):
     """Replaces TorchConnector around an EstimatorQNN or a SamplerQNN. Data and gradients stay on the device.
 
     It maps [..., inputs] to [..., observables]. Without observables it gives probabilities: of the measured qubits
@@ -48,21 +49,8 @@ class QdpModule(torch.nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self._circuit, self.validate = copy.deepcopy(circuit), validate
-        self._program = program = Program(self._circuit)
-        self._roles = assign_roles(program, input_params, weight_params, ("input_params", "weight_params"))
-        self.num_inputs, self.num_weights = map(len, self._roles)
-        measured = dict.fromkeys(qubit for _, qubit in sorted(program.measured.items()))
-        unmeasured = range(program.num_qubits) if circuit.layout is None else circuit.layout.final_index_layout()
-        self._qubits = list(measured or unmeasured)
-        self._observables = None
-        if observables is not None:
-            listed = ObservablesArray.coerce(observables).sparse_observables_array().ravel()
-            if not len(listed):
-                raise ValueError("observables is empty. Give at least one, or None for probabilities.")
-            listed = [as_observable(observable, program.num_qubits) for observable in listed]
-            self._observables = Observables(listed, program.measured.values())
-
+        self.validate = validate
+        self._set_up(copy.deepcopy(circuit), input_params, weight_params, observables)
         self.weight = torch.nn.Parameter(torch.empty(self.num_weights, device=device, dtype=dtype))
         self.weight.requires_grad_(self.num_weights > 0)  # DistributedDataParallel waits for every gradient
         if initial_weights is None:
@@ -71,6 +59,23 @@ class QdpModule(torch.nn.Module):
             self.weight.detach().copy_(given)
         else:
             raise ValueError(f"initial_weights must have {self.num_weights} values, got {len(given)}.")
+
+    def _set_up(self, circuit: QuantumCircuit, input_params: Any, weight_params: Any, observables: Any) -> None:
+        self._program = program = Program(circuit)
+        self._roles = assign_roles(program, input_params, weight_params, ("input_params", "weight_params"))
+        self.num_inputs, self.num_weights = map(len, self._roles)
+        measured = dict.fromkeys(qubit for _, qubit in sorted(program.measured.items()))
+        unmeasured = range(program.num_qubits) if circuit.layout is None else circuit.layout.final_index_layout()
+        self._qubits = list(measured or unmeasured)
+        self._observables = None
+        if observables is not None:
+            listed = WholeObservables.coerce(observables).sparse_observables_array().ravel()
+            if not len(listed):
+                raise ValueError("observables is empty. Give at least one, or None for probabilities.")
+            observables = [as_observable(observable, program.num_qubits) for observable in listed]
+            self._observables = Observables(observables, program.measured.values())
+        inputs, weights = ([program.parameters[k] for k in places] for places in self._roles)
+        self._arguments = circuit, inputs, weights, observables
 
     def reset_parameters(self) -> None:
         torch.nn.init.uniform_(self.weight, -1, 1)
@@ -100,9 +105,28 @@ class QdpModule(torch.nn.Module):
         return f"qubits={self._program.num_qubits}, inputs={self.num_inputs}, weights={self.num_weights}, {outputs}"
 
     def __getstate__(self) -> dict[str, Any]:
-        """The program holds caches, so a copy reads the circuit again."""
-        return {**super().__getstate__(), "_program": None}
+        return {key: value for key, value in super().__getstate__().items() if key not in _DERIVED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._program = Program(self._circuit)
+        arguments = state.get("_arguments") or _old_arguments(state)
+        super().__setstate__({key: value for key, value in state.items() if key not in _DERIVED})
+        self._set_up(*arguments)
+
+
+_DERIVED = {"_circuit", "_observables", "_program", "_qubits", "_roles"}
+
+
+def _old_arguments(state: dict[str, Any]) -> tuple[Any, ...]:
+    """From a module that release 0.1.0 saved. Its observables were Pauli words, as masks, and a table of terms."""
+    circuit, old = state["_circuit"], state["_observables"]
+    parameters, observables = list(circuit.parameters), None
+    inputs, weights = ([parameters[k] for k in places] for places in state["_roles"])
+    if old is not None:
+        old = vars(old)
+        terms: list[list[Any]] = [[] for _ in range(old["count"])]
+        for word, owner, coefficient in zip(*(column for (column,) in old["_terms"])):
+            x, z = old["words"][word]
+            letters = ("IXZY"[(x >> k & 1) + 2 * (z >> k & 1)] for k in reversed(range(circuit.num_qubits)))
+            terms[owner].append(("".join(letters), coefficient))
+        observables = [SparseObservable.from_list(some) for some in terms]
+    return circuit, inputs, weights, observables

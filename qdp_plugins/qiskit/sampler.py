@@ -21,7 +21,7 @@ class QdpSampler(BaseSamplerV2):
 
     Args:
         default_shots: for pubs that give none. With None, such pubs get exact probabilities in place of counts.
-        seed: with the same one, the shots are StatevectorSampler's. An integer starts every row from that seed.
+        seed: an integer starts each `run` afresh, and a generator goes on. Rows are independent either way.
         dtype: complex128 (the default) or complex64.
         device: by default a GPU, if there is one.
     """
@@ -46,11 +46,11 @@ class QdpSampler(BaseSamplerV2):
             )
         target = resolve_target(dtype=self.dtype, device=self.device)
         members, draws = defaultdict(list), defaultdict(list)
-        fresh = np.random.default_rng() if self.seed is None else self.seed
+        rng = np.random.default_rng(self.seed)
         for entry in entries:  # in the pubs' order, which is how StatevectorSampler uses a generator
             members[entry.batch, entry.pub.shots].append(entry)
             if entry.pub.shots:
-                draws[entry.batch, entry.pub.shots].append(_draws(entry.pub, fresh))
+                draws[entry.batch, entry.pub.shots].append(_draws(entry.pub, rng))
         data = {key: iter(_sample(key[0], some, draws[key], target)) for key, some in members.items()}
         results = [
             _Result(next(data[batch, pub.shots]), {"shots": pub.shots, "circuit_metadata": pub.circuit.metadata})
@@ -60,13 +60,21 @@ class QdpSampler(BaseSamplerV2):
 
 
 class _Registers(DataBin):
-    """Without `get_counts` here, SamplerQNN pools the counts of all rows unless the register is named `meas`."""
+    """SamplerQNN looks for `get_counts` here. Without it, it pools all rows unless the register is named `meas`."""
+
+    __slots__ = ("_places",)
 
     def get_counts(self, loc: Any = None) -> dict[int, Any]:
         parts = [self[name] for name in network_registers(self.keys())]
         if len(parts) > 1 and loc is not None and isinstance(parts[0], BitArray):
             parts, loc = [part[loc] for part in parts], None
-        return (parts[0] if len(parts) == 1 else type(parts[0]).concatenate_bits(parts)).get_int_counts(loc)
+        counts = (parts[0] if len(parts) == 1 else type(parts[0]).concatenate_bits(parts)).get_int_counts(loc)
+        if not (places := getattr(self, "_places", None)):
+            return counts
+        moved: dict[int, Any] = defaultdict(int)
+        for value, count in counts.items():
+            moved[sum((value >> bit & 1) << place for bit, place in enumerate(places))] += count
+        return moved
 
 
 class _Result(SamplerPubResult):
@@ -76,12 +84,11 @@ class _Result(SamplerPubResult):
         return Distribution.concatenate_bits([self.data[name] for name in names or self.data])
 
 
-def _draws(pub: SamplerPub, seed: Any) -> np.ndarray:
+def _draws(pub: SamplerPub, rng: np.random.Generator) -> np.ndarray:
     """[rows, shots], uniform."""
     what = f"Drawing {pub.shots:,} shots for {pub.size:,} rows"
     memory.require(32 * pub.size * pub.shots, torch.device("cpu"), what, "Ask for fewer at a time.")
-    generator = np.random.default_rng(seed)
-    return np.broadcast_to(generator.random((pub.size if generator is seed else 1, pub.shots)), (pub.size, pub.shots))
+    return rng.random((pub.size, pub.shots))
 
 
 def _sample(batch: Batch, entries: Sequence[Entry], draws: list[np.ndarray], target: Target) -> list[DataBin]:
@@ -116,5 +123,6 @@ def _sample(batch: Batch, entries: Sequence[Entry], draws: list[np.ndarray], tar
             part = arrays[name][start : start + pub.size].reshape(*pub.shape, *arrays[name].shape[1:])
             fields[name] = BitArray(part, len(sources)) if shots else Distribution(part, sources)
         bins.append(_Registers(**fields, shape=pub.shape))
+        object.__setattr__(bins[-1], "_places", readout.network_places)
         start += pub.size
     return bins

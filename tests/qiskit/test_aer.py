@@ -1,5 +1,6 @@
 """The pass hands Aer the state that the gate would have prepared."""
 
+import io
 import sys
 import threading
 from multiprocessing import active_children
@@ -7,10 +8,11 @@ from multiprocessing import active_children
 import numpy as np
 import pytest
 import torch
-from qiskit import QuantumCircuit, transpile
+from qiskit import QuantumCircuit, qpy, transpile
 from qiskit.circuit import ParameterVector, library
+from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Statevector
-from qiskit.transpiler import PassManager, generate_preset_pass_manager
+from qiskit.transpiler import PassManager, TranspilerError, generate_preset_pass_manager
 from qiskit.utils import should_run_in_parallel
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, pauli_error
@@ -35,12 +37,38 @@ def test_subsets_order_and_global_phase():
     circuit.cx(0, 5)
     expected = Statevector(circuit).data
     replaced = QdpInitializePass("map")(circuit)
-    assert replaced.count_ops()["initialize"] == 2 and "initialize" not in circuit.count_ops()
+    assert replaced.count_ops()["initialize"] == 1 and "initialize" not in circuit.count_ops()
     np.testing.assert_allclose(statevector(replaced).data, expected, atol=1e-12)
     circuit.save_statevector()
     simulator = AerSimulator(method="statevector")
     result = simulator.run(prepared(circuit, simulator, names=["map"])).result()
-    assert result.get_statevector().equiv(expected, atol=1e-12)  # Aer repeats the phase for each partial Initialize
+    np.testing.assert_allclose(result.get_statevector().data, expected, atol=1e-12)
+
+
+def test_a_wide_circuit_gets_one_state_for_each_gate():
+    circuit = QuantumCircuit(40, 4)
+    circuit.append(QdpStatePrep([0, 1, 0, 0]), [30, 2])
+    circuit.append(QdpStatePrep([0, 0, 1, 0]), [5, 39])
+    circuit.measure([30, 2, 5, 39], range(4))
+    simulator = AerSimulator(method="matrix_product_state")
+    replaced = prepared(circuit, simulator)
+    assert replaced.count_ops()["initialize"] == 2
+    assert simulator.run(replaced, shots=5).result().get_counts() == {"1001": 5}
+
+
+@pytest.mark.parametrize("size", [2, 4, 8])
+def test_a_target_that_would_build_the_state_from_noisy_gates_is_refused(size):
+    circuit = QuantumCircuit(3)
+    circuit.append(gate := QdpStatePrep(np.arange(size) + 1), range(gate.num_qubits))
+    with pytest.raises(TranspilerError, match="initialize"):
+        prepared(circuit, AerSimulator.from_backend(GenericBackendV2(5, seed=0)))
+
+
+def test_a_replaced_circuit_can_be_saved():
+    circuit, file = QuantumCircuit(2), io.BytesIO()
+    circuit.append(QdpStatePrep([3, 4j]), [1])
+    qpy.dump(QdpInitializePass()(circuit), file)
+    np.testing.assert_allclose(Statevector(qpy.load(io.BytesIO(file.getvalue()))[0]).data, [0.6, 0, 0.8j, 0])
 
 
 def test_a_state_of_all_the_qubits_keeps_its_phase_in_aer():

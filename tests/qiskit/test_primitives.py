@@ -103,7 +103,9 @@ def test_random_circuits_and_observables(seed):
     pubs = [(circuit, observable)]
     assert_same_results(QdpEstimator().run(pubs).result(), StatevectorEstimator().run(pubs).result())
     circuit.measure_all()
-    assert_same_results(*(kind(seed=seed).run([circuit]).result() for kind in (QdpSampler, StatevectorSampler)))
+    assert_same_results(
+        *(kind(seed=np.random.default_rng(seed)).run([circuit]).result() for kind in (QdpSampler, StatevectorSampler))
+    )
 
 
 def test_idle_qubits_of_a_wide_device_cost_nothing(circuit):
@@ -133,7 +135,9 @@ def test_values_are_exact_unless_noise_is_asked_for(circuit):
     assert [result.metadata["target_precision"] for result in exact] == [0.1, 0.5]
     np.testing.assert_allclose(exact[0].data.evs, StatevectorEstimator().run(pubs).result()[0].data.evs, atol=1e-12)
     noisy = QdpEstimator(default_precision=0.1, seed=4, add_noise=True).run(pubs).result()
-    assert_same_results(noisy, StatevectorEstimator(default_precision=0.1, seed=4).run(pubs).result())
+    assert_same_results(
+        noisy, StatevectorEstimator(default_precision=0.1, seed=np.random.default_rng(4)).run(pubs).result()
+    )
 
 
 def test_pubs_that_share_a_circuit_run_as_one_batch(circuit, runs):
@@ -174,7 +178,8 @@ def test_sampler_gives_stocks_shots(circuit, seed, monkeypatch):
     wide, table = random_circuit(10, 2, seed=1, measure=True), values(2, 3)
     pubs = [(circuit, table), wide, (scattered(), values(2, width=10), 9), (circuit, table, 5), (circuit, values())]
     pubs += [(circuit, table), (circuit, values(0))]
-    ours, stock = (kind(default_shots=20, seed=seed()).run(pubs).result() for kind in (QdpSampler, StatevectorSampler))
+    ours = QdpSampler(default_shots=20, seed=seed()).run(pubs).result()
+    stock = StatevectorSampler(default_shots=20, seed=np.random.default_rng(7)).run(pubs).result()
     assert_same_results(ours, stock)
     assert ours[2].join_data() == stock[2].join_data()
 
@@ -182,7 +187,9 @@ def test_sampler_gives_stocks_shots(circuit, seed, monkeypatch):
 def test_sampler_on_each_backend(circuit, backend):
     circuit.measure_all()
     pubs = [(circuit, values(2))]
-    assert_same_results(*(kind(seed=1).run(pubs, shots=50).result() for kind in (QdpSampler, StatevectorSampler)))
+    assert_same_results(
+        *(kind(seed=np.random.default_rng(1)).run(pubs, shots=50).result() for kind in (QdpSampler, StatevectorSampler))
+    )
 
 
 def test_unseeded_rows_are_independent_and_follow_the_probabilities(circuit):

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from qdp_plugins.bridges.torch.execution import measure_in_chunks
 from qdp_plugins.layers import Word, mask_of, qubits_of
-from qdp_plugins.qiskit.translation.constants import Constant
 from qdp_plugins.qiskit.translation.observables import in_paulis
 from qdp_plugins.qiskit.translation.program import Program, Values
+from qdp_plugins.qiskit.translation.tables import Constant
 from qdp_plugins.runtime.circuit import Outcome
 from qdp_plugins.runtime.target import Target
 
@@ -34,8 +34,6 @@ class Observables:
         self.words, self.count = tuple(places), len(observables)
         self.qubits = qubits_of(reduce(or_, (word.x | word.z for word in self.words))) or [0]
         self._terms = [Constant(np.array(column)) for column in zip(*terms)]  # words, observables, coefficients
-        if not np.isfinite(self._terms[2].array).all():
-            raise ValueError("The coefficients of an observable must be finite. Fill or drop the others.")
         if (closed := mask_of(measured)) and any(word.x & closed for word in self.words):
             raise QiskitError(
                 "A 'measure' in the circuit destroys what an observable's X or Y would read on that qubit. "

@@ -38,6 +38,15 @@ class Readout:
         self.qubits = sorted(set(program.measured.values()))
         # For each bit of each register, the bit of the outcome that it holds. A bit that nothing sets gets None.
         self.registers = {register.name: self._sources(circuit, register) for register in circuit.cregs}
+        # SamplerQNN takes the classical bits of a transpiled circuit for physical qubits, and picks the layout's.
+        # That is right only where it added the measurements itself. Otherwise we put each bit where it will look.
+        self.network_bits, self.network_places = self.joined, None
+        if circuit.layout is not None:
+            physical = circuit.layout.final_index_layout()
+            if program.measured == {k: k for k in range(circuit.num_qubits)} and len(self.joined) == circuit.num_qubits:
+                self.network_bits = [self.joined[k] for k in physical]
+            else:
+                self.network_places = physical
 
     def _sources(self, circuit: QuantumCircuit, register: ClassicalRegister) -> list[int | None]:
         read = (self.program.measured.get(circuit.find_bit(bit).index) for bit in register)
@@ -89,7 +98,7 @@ def register_values(num_qubits: int, sources: Sequence[int | None]) -> list[int]
 class Distribution:
     """Stands in for a BitArray when there are no shots. Its counts are exact probabilities."""
 
-    num_shots = None
+    num_shots = 1  # what a row's counts add up to, since callers divide by it
 
     def __init__(self, weights: np.ndarray, sources: Sequence[int | None]) -> None:
         self.shape, self.num_bits = weights.shape[:-1], len(sources)

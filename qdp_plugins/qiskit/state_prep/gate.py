@@ -1,7 +1,6 @@
 """Any encoding of one row as an ordinary Qiskit gate."""
 
 import cmath
-import copy
 import hashlib
 import os
 import uuid
@@ -15,15 +14,16 @@ from qiskit.circuit.parametertable import ParameterView
 from qiskit.exceptions import QiskitError
 
 from qdp_plugins.encodings import check_features, find_encoding
-from qdp_plugins.encodings.options import frozen
+from qdp_plugins.encodings.options import FrozenMapping, frozen
 from qdp_plugins.qiskit.state_prep import definitions
 from qdp_plugins.qiskit.state_prep.names import can_spell, read_name, write_name
 from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.stored import Reopens
 
 _DEFINITIONS = {"amplitude": definitions.amplitude_circuit, "basis": definitions.basis_circuit}
 
 
-class QdpStatePrep(Gate):
+class QdpStatePrep(Reopens, Gate):
     """Takes |0...0> to the encoding of one row. Feature k goes to the gate's qubit k.
 
     Args:
@@ -50,8 +50,13 @@ class QdpStatePrep(Gate):
         if encoding == "basis" and num_qubits is None and len(row) == 1 and row.dtype == float:
             num_qubits = max(1, int(np.frexp(row[0])[1]))
         self.options = {key: frozen(value) for key, value in options.items()}
+        if callable(entanglement := self.options.get("entanglement")):  # asked once, so that a saved gate is the same
+            layouts: dict[int, Any] = {}
+            self.options["entanglement"] = lambda rep: layouts.setdefault(rep, frozen(entanglement(rep)))
         self.encoding = find_encoding(encoding, len(row), num_qubits, "little", self.options)
         self.options = {key: value for key, value in self.options.items() if value is not None}
+        if callable(entanglement):
+            self.options["entanglement"] = {rep: _plain(layout) for rep, layout in layouts.items()}.__getitem__
         self.inverted = False
         self._amplitudes: Any = None
         super().__init__("qdp", self.encoding.num_qubits, row, label)
@@ -188,13 +193,27 @@ class QdpStatePrep(Gate):
         definition.name = self.name
         return definition.to_gate()
 
-    def __deepcopy__(self, memo: Any = None) -> "QdpStatePrep":
-        gate = copy.copy(self)
-        gate._params = list(self._params)  # numbers and expressions never change
+    def __copy__(self) -> "QdpStatePrep":
+        gate = object.__new__(type(self))
+        vars(gate).update(vars(self), _params=list(self._params))  # numbers and expressions never change
         return gate
 
+    def __deepcopy__(self, memo: Any = None) -> "QdpStatePrep":
+        return self.__copy__()
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_cached": None}
+        options = {key: _plain(value) for key, value in self.options.items()}
+        kept = {key: value for key, value in vars(self).items() if key != "_cached"}
+        return kept | {"encoding": self.encoding.name, "options": options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _cached=None)
+        name = state["encoding"]
+        name = name if isinstance(name, str) else vars(name)["name"]  # release 0.1.0 saved the whole encoding
+        if self._amplitudes is not None:
+            self._amplitudes = _as_row(self._amplitudes)
+        self.options = {key: frozen(value) for key, value in self.options.items()}
+        self.encoding = find_encoding(name, len(self.features), self.num_qubits, "little", self.options)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, QdpStatePrep):
@@ -209,6 +228,10 @@ class QdpStatePrep(Gate):
 
 def is_unbound(value: Any) -> bool:
     return isinstance(value, ParameterExpression) and value.num_parameters > 0
+
+
+def _plain(option: Any) -> Any:
+    return dict(option) if isinstance(option, FrozenMapping) else option
 
 
 def _as_row(features: Any) -> np.ndarray:

@@ -13,9 +13,9 @@ from qdp_plugins.layers import Slot, Word
 from qdp_plugins.layers.bits import pick_bits
 from qdp_plugins.layers.gates import relabel
 from qdp_plugins.planning.planner import Plan, make_plan
-from qdp_plugins.qiskit.translation.constants import Constant
 from qdp_plugins.qiskit.translation.expressions import evaluate
 from qdp_plugins.qiskit.translation.lowering import Bit, Derived, Lowered
+from qdp_plugins.qiskit.translation.tables import Constant
 
 
 class Roles(NamedTuple):

@@ -1,11 +1,42 @@
 """Observables, checked and written in Pauli words."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from qiskit.primitives import ObservablesArray
-from qiskit.quantum_info import SparseObservable
+from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp
 
 MOST_PROJECTORS = 16  # in one term, which then has 2^16 Pauli words
+
+
+class WholeObservables(ObservablesArray):
+    """Keeps every term, where the base class drops those under 1e-8."""
+
+    @classmethod
+    def coerce_observable(cls, observable: Any) -> SparseObservable:
+        if isinstance(observable, Mapping) and observable:
+            terms = [cls._converted(key) * coefficient for key, coefficient in observable.items()]
+            observable = terms[0].copy()
+            for term in terms[1:]:
+                observable += term
+        observable = cls._converted(observable)
+        if not np.isfinite(observable.coeffs).all():
+            raise ValueError("The coefficients of an observable must be finite. Fill or drop the others.")
+        rounding = 1e-13 * np.abs(observable.coeffs).max(initial=0)
+        observable = observable.simplify(tol=0)
+        if not np.any(observable.coeffs):
+            raise ValueError("Empty observable: it has no terms, or they all cancel.")
+        if np.abs(np.imag(observable.coeffs)).max() > rounding:
+            raise ValueError("Non-Hermitian observable: its coefficients must be real once equal terms are added up.")
+        observable.coeffs[:] = np.real(observable.coeffs)
+        return observable
+
+    @staticmethod
+    def _converted(observable: Any) -> SparseObservable:
+        if not isinstance(observable, str | Pauli | SparsePauliOp | SparseObservable):
+            raise TypeError(f"An observable is a label, a Pauli, a sum or a mapping, got {type(observable).__name__}.")
+        return SparseObservable(observable)
 
 
 def in_paulis(observable: SparseObservable) -> SparseObservable:
@@ -22,7 +53,7 @@ def in_paulis(observable: SparseObservable) -> SparseObservable:
 
 def as_observable(observable: Any, num_qubits: int) -> SparseObservable:
     """From anything that a pub takes as one observable."""
-    observable = ObservablesArray.coerce_observable(observable)
+    observable = WholeObservables.coerce_observable(observable)
     if observable.num_qubits != num_qubits:
         raise ValueError(
             f"An observable must have the circuit's {num_qubits} qubits, got {observable.num_qubits}. "

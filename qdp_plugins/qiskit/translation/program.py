@@ -11,11 +11,11 @@ from torch import Tensor
 
 from qdp_plugins.encodings import check_features
 from qdp_plugins.layers import Word
-from qdp_plugins.qiskit.translation.constants import Constant
 from qdp_plugins.qiskit.translation.layout import Layout, Roles, find_layout, find_plan
 from qdp_plugins.qiskit.translation.lowering import Bit, Operand, Structure, lower
 from qdp_plugins.qiskit.translation.matrices import matrices_by_row
 from qdp_plugins.qiskit.translation.scan import Scan
+from qdp_plugins.qiskit.translation.tables import Constant
 from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.runtime.transforms import is_traced
 

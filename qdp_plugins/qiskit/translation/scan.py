@@ -225,15 +225,14 @@ class Scan:
     def _controlled(self, gate: ControlledGate, qubits: Qubits, clbits: Qubits, context: Context) -> None:
         """Uses the base gate only where it tells the whole truth.
 
-        Ancillas, several targets and CU's phase are not in it, and binding leaves a custom one's definition behind.
-        A UnitaryGate's array is the caller's, and may have changed since it was controlled.
+        Qiskit's simulators follow the definition, which anyone can set. Ancillas, several targets and CU's phase are
+        not in the base gate.
         """
         base, count = gate.base_gate, gate.num_ctrl_qubits
-        if base is not None and count + base.num_qubits == len(qubits):
-            model = _STANDARD.get(base.base_class)
-            expected = base.params if isinstance(base, QdpStatePrep) else model.params if model else ()
-            if len(gate.params) == len(expected):
-                return self._operation(base, qubits[count:], clbits, context.under(qubits[:count], gate.ctrl_state))
+        model = base and _STANDARD.get(base.base_class)
+        whole = model and count + base.num_qubits == len(qubits) and len(gate.params) == len(model.params)
+        if whole and _has_stock_definition(gate):
+            return self._operation(base, qubits[count:], clbits, context.under(qubits[:count], gate.ctrl_state))
         return self._gate(gate, qubits, clbits, context)
 
     def _annotated(self, operation: AnnotatedOperation, qubits: Qubits, clbits: Qubits, context: Context) -> None:
@@ -276,6 +275,16 @@ class Scan:
         self._circuit(clifford.to_circuit(), qubits, clbits, context)
 
 
+def _has_stock_definition(gate: ControlledGate) -> bool:
+    """Whether the gate means what Qiskit's own `control` of its base gate would."""
+    if hasattr(gate, "__array__"):  # simulators take that first
+        return True
+    if type(gate) is not ControlledGate and gate._definition is None:
+        return True
+    stock = gate.base_gate.control(gate.num_ctrl_qubits, ctrl_state=gate.ctrl_state, annotated=False)
+    return bool(gate.definition == stock.definition)
+
+
 def _as_appended(item: CircuitInstruction) -> Any:
     """Qiskit runs its own copy of these gates, but hands back the caller's, whose array may have been reused since."""
     operation = item.operation
@@ -307,7 +316,7 @@ def _handler(kind: type) -> Handler:
     for base in kind.__mro__:
         if base in _HANDLERS:
             return _HANDLERS[base]
-        if vars(base).keys() & _MEANING and not str(base.__module__).startswith("qiskit."):
+        if vars(base).keys() & _MEANING and not str(base.__module__).startswith(("qiskit.", "qdp_plugins.")):
             break
     return Scan._gate
 

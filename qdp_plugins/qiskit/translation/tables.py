@@ -1,7 +1,5 @@
 """Tables that are built on the host and read on any device."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,6 +18,3 @@ class Constant:
         if device not in self._copies:
             self._copies[device] = table(self.array, self.array.dtype, device)
         return self._copies[device]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Constant, (self.array,)
