@@ -5,17 +5,18 @@ state. The rest is thrown away. Newer pickles hold only public arguments and wei
 """
 
 import sys
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Self
 
 # A class that still has one of these names in that module is handed the old fields. If it can no longer take them,
-# rename it or its module, and `Remains` will stand in.
+# rename it or its module, and `Remains` will stand in. Old options also name `encodings.options.FrozenMapping`, which
+# has to stay.
 _OLD_CLASSES = {
     "core.planner": "Plan",
     "encodings.encoding": "Encoding",
     "encodings.features": "_ShiftedProduct",
-    "encodings.options": "FrozenMapping",
     "layers.angles": "Angle Slot",
     "layers.bits": "Affine",
     "layers.fused": "Block Spin Stage",
@@ -47,9 +48,14 @@ class Reopens:
 
 
 def admit_old_names() -> None:
+    _admit("qdp_plugins.qiskit" in sys.modules)
+
+
+@cache
+def _admit(with_qiskit: bool) -> None:
     for place, names in _OLD_CLASSES.items():
         path = f"qdp_plugins.{place}"
-        if place.startswith("qiskit.") and "qdp_plugins.qiskit" not in sys.modules:
+        if place.startswith("qiskit.") and not with_qiskit:
             continue
         try:
             module = import_module(path)

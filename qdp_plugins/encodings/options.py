@@ -37,6 +37,11 @@ def frozen(value: Any) -> Any:
     return value
 
 
+def thawed(option: Any) -> Any:
+    """A frozen option in built-in types, to be saved."""
+    return dict(option) if isinstance(option, FrozenMapping) else option
+
+
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"Unknown {name} {value!r:.60}. Use one of: {', '.join(choices)}.")

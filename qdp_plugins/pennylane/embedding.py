@@ -10,10 +10,11 @@ from pennylane.operation import Operation, Operator
 from pennylane.wires import Wires
 
 from qdp_plugins.encodings import check_features, find_encoding
-from qdp_plugins.encodings.options import frozen
+from qdp_plugins.encodings.options import frozen, thawed
 from qdp_plugins.layers import Angle, Layer, Local, Phase, qubits_of
 from qdp_plugins.layers.gates import flip_by
 from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.stored import admit_old_names
 
 ROTATIONS = {"X": qml.RX, "Y": qml.RY, "Z": qml.RZ}
 
@@ -34,6 +35,8 @@ class QdpEmbedding(Operation):
     num_params = 1
 
     def __new__(cls, features: Any = None, wires: Any = None, encoding: Any = None, **options: Any) -> "QdpEmbedding":
+        if features is None:  # pickle is about to read a state
+            admit_old_names()
         return super().__new__(QdpAmplitudes if cls is QdpEmbedding and str(encoding) == "amplitude" else cls)
 
     def __init__(self, features: Any, wires: Any, encoding: str, *, bits: bool = False, **options: Any) -> None:
@@ -60,6 +63,17 @@ class QdpEmbedding(Operation):
             self._hyperparameters["bits"] = not is_index  # so that one row of a batch of bits stays a row of bits
         Operation.__init__(self, features, wires=wires)
         self._name = "QdpEmbedding"
+
+    def __getstate__(self) -> dict[str, Any]:
+        plain = {key: thawed(value) for key, value in self._hyperparameters.items()}
+        return vars(self) | {"encoding": None, "_hyperparameters": plain}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._hyperparameters = {key: frozen(value) for key, value in self._hyperparameters.items()}
+        options = {key: value for key, value in self._hyperparameters.items() if key != "bits"}
+        width = self.data[0].shape[-1] if self._rank else 1
+        self.encoding = find_encoding(options.pop("encoding"), width, len(self.wires), "big", options)
 
     @property
     def ndim_params(self) -> tuple[int]:

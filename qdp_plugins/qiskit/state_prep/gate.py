@@ -14,7 +14,7 @@ from qiskit.circuit.parametertable import ParameterView
 from qiskit.exceptions import QiskitError
 
 from qdp_plugins.encodings import check_features, find_encoding
-from qdp_plugins.encodings.options import FrozenMapping, frozen
+from qdp_plugins.encodings.options import frozen, thawed
 from qdp_plugins.qiskit.state_prep import definitions
 from qdp_plugins.qiskit.state_prep.names import can_spell, read_name, write_name
 from qdp_plugins.runtime.arrays import as_tensor
@@ -56,7 +56,7 @@ class QdpStatePrep(Reopens, Gate):
         self.encoding = find_encoding(encoding, len(row), num_qubits, "little", self.options)
         self.options = {key: value for key, value in self.options.items() if value is not None}
         if callable(entanglement):
-            self.options["entanglement"] = {rep: _plain(layout) for rep, layout in layouts.items()}.__getitem__
+            self.options["entanglement"] = {rep: thawed(layout) for rep, layout in layouts.items()}.__getitem__
         self.inverted = False
         self._amplitudes: Any = None
         super().__init__("qdp", self.encoding.num_qubits, row, label)
@@ -202,7 +202,7 @@ class QdpStatePrep(Reopens, Gate):
         return self.__copy__()
 
     def __getstate__(self) -> dict[str, Any]:
-        options = {key: _plain(value) for key, value in self.options.items()}
+        options = {key: thawed(value) for key, value in self.options.items()}
         kept = {key: value for key, value in vars(self).items() if key != "_cached"}
         return kept | {"encoding": self.encoding.name, "options": options}
 
@@ -228,10 +228,6 @@ class QdpStatePrep(Reopens, Gate):
 
 def is_unbound(value: Any) -> bool:
     return isinstance(value, ParameterExpression) and value.num_parameters > 0
-
-
-def _plain(option: Any) -> Any:
-    return dict(option) if isinstance(option, FrozenMapping) else option
 
 
 def _as_row(features: Any) -> np.ndarray:
