@@ -65,7 +65,7 @@ def gram(
     Raises:
         ValueError: for a bad row, width, name or option, or a result that cannot fit in memory.
     """
-    ranks = Ranks(distributed)
+    ranks = Ranks(distributed, device)
     with ranks.together():
         given = [x] if y is None or y is x else [x, y]
         _check_names(x, y)

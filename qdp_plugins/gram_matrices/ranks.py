@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.target import as_device
 
 PIECE = 1 << 22  # entries that travel, or are hashed, at a time
 
@@ -27,12 +28,12 @@ class Ranks:
     them there with its error.
     """
 
-    def __init__(self, distributed: Any = False) -> None:
+    def __init__(self, distributed: Any = False, device: Any = None) -> None:
         self.rank, self.size = 0, 1
         self.gpu: torch.device | None = None  # the one that is this rank's to use
         if distributed is False or distributed is None:
             return
-        self.gpu = _own_gpu()
+        self.gpu = _own_gpu(distributed, device)
         self.group = _default_group(self.gpu) if distributed is True else distributed
         if not isinstance(self.group, dist.ProcessGroup):
             raise ValueError(f"distributed must be True, False or a process group with this rank, got {distributed!r}.")
@@ -103,14 +104,21 @@ class Ranks:
             with torch.cuda.device(self.wire.index if self.wire.type == "cuda" else -1):
                 yield
         except RuntimeError as error:
-            raise RankError(f"Rank {self.rank} lost contact with another rank, which has probably died.") from error
+            raise RankError(
+                f"Rank {self.rank} lost contact with the other ranks, through {type(error).__name__}: {error}"
+            ) from error
 
 
-def _own_gpu() -> torch.device | None:
-    """The one that the caller has made current, or else the one that goes with torchrun's local rank."""
+def _own_gpu(group: Any, device: Any) -> torch.device | None:
+    """The first that is named: by the call, by the group, as the current one, by torchrun, or by the rank."""
     if not torch.cuda.is_available():
         return None
-    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    with suppress(ValueError):  # a bad device is refused later, where the other ranks hear of it
+        if device is not None and (asked := as_device(device)).type == "cuda":
+            return asked
+    if bound := getattr(dist.group.WORLD if group is True else group, "bound_device_id", None):
+        return bound
+    local_rank = int(os.environ.get("LOCAL_RANK", dist.get_rank() if dist.is_initialized() else 0))
     return torch.device("cuda", torch.cuda.current_device() or local_rank % torch.cuda.device_count())
 
 

@@ -10,6 +10,8 @@ from qdp_plugins.runtime import memory
 # products, so taller bands would only take more memory.
 CPU_ROWS, GPU_ROWS = 1024, 4096
 ENTRY_BYTES = 48  # a tile in complex128, with its temporaries
+# torch's GPU allocator cuts small tensors out of freed blocks, and cannot give such a block back for a larger one.
+GPU_HEADROOM = 2
 
 
 class Tile(NamedTuple):
@@ -24,12 +26,13 @@ class Tile(NamedTuple):
 def band_height(shape: tuple[int, int], row_bytes: int, reserved: int, device: torch.device) -> int:
     """The most rows that a tile can have, with `reserved` bytes set aside."""
 
-    def size(height: int) -> int:
+    def size(height: int, headroom: int = 1) -> int:
         rows, columns = (min(height, length) for length in shape)
-        return reserved + (rows + columns) * row_bytes + rows * columns * ENTRY_BYTES
+        return reserved + headroom * ((rows + columns) * row_bytes + rows * columns * ENTRY_BYTES)
 
-    height = min(CPU_ROWS if device.type == "cpu" else GPU_ROWS, max(*shape, 1))
-    while height > 1 and not memory.fits(size(height), device):
+    tallest, headroom = (CPU_ROWS, 1) if device.type == "cpu" else (GPU_ROWS, GPU_HEADROOM)
+    height = min(tallest, max(*shape, 1))
+    while height > 1 and not memory.fits(size(height, headroom), device):
         height = height * 3 // 4
     memory.require(size(height), device, "Comparing two states", "Use fewer qubits, or single precision.")
     return height

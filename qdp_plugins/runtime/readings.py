@@ -8,6 +8,8 @@ from torch import Tensor
 from qdp_plugins.backends.axes import to_last
 from qdp_plugins.backends.tensors import matmul, squares
 
+SCAN_BLOCK = 1 << 12
+
 
 def probabilities(states: Tensor, qubits: Sequence[int] | None = None) -> Tensor:
     """[rows, 2^k]."""
@@ -25,7 +27,17 @@ def density_matrix(states: Tensor, qubits: Sequence[int]) -> Tensor:
 
 def sample(weights: Tensor, shots: int, generator: torch.Generator) -> Tensor:
     """[rows, shots] outcomes, drawn on the device of the [rows, outcomes] weights, whose rows need not sum to 1."""
-    edges = weights.detach().cumsum(1, dtype=torch.float64)
+    edges = _running_sums(weights.detach())
     draws = torch.rand(len(edges), shots, dtype=torch.float64, device=edges.device, generator=generator)
     # An outcome of weight 0 has an empty interval, so it is never drawn.
     return torch.searchsorted(edges, draws * edges[:, -1:], right=True).clamp_(max=edges.shape[1] - 1)
+
+
+def _running_sums(weights: Tensor) -> Tensor:
+    """In float64. On a GPU torch gives each row one thread block, so wide rows are summed in pieces."""
+    rows, size = weights.shape
+    if size <= SCAN_BLOCK or size % SCAN_BLOCK:
+        return weights.cumsum(1, dtype=torch.float64)
+    pieces = weights.unflatten(1, (-1, SCAN_BLOCK)).cumsum(2, dtype=torch.float64)
+    pieces[:, 1:] += _running_sums(pieces[:, :, -1])[:, :-1, None]
+    return pieces.view(rows, size)

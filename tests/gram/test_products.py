@@ -9,6 +9,8 @@ import torch
 import qdp_plugins as qdp
 from qdp_plugins.runtime.target import resolve_target
 
+BOUND = 3e-6  # in docs/kernels.md
+
 
 @pytest.fixture
 def products(backend):
@@ -46,7 +48,7 @@ def test_any_shape(products, device, rows, columns, qubits, squared):
     y = None if columns is None else unit(columns, 1 << qubits, seed=1).to(device)
     got = products.state_gram(x, y, squared)
     assert got.dtype is (torch.float32 if squared else torch.complex64)
-    assert_matches(got, exact(x, y, squared), y is None, 3e-6)
+    assert_matches(got, exact(x, y, squared), y is None, BOUND)
 
 
 def flat(size):
@@ -69,21 +71,61 @@ def test_wide_states_keep_single_precision(products, backend, device, monkeypatc
         if device.type == "cpu":  # the interpreter's time goes by the size of a block and the number of steps
             from qdp_plugins.backends.triton import gram
 
-            monkeypatch.setattr(gram, "ROWS", 16)
-            monkeypatch.setattr(gram, "COLUMNS", 16)
-            monkeypatch.setattr(gram, "PIPELINES", [gram.Pipeline(gram.FLUSH, 1)])
-    x = make(1 << 16).to(device)
+            monkeypatch.setattr(gram, "PIPELINES", [gram.Pipeline(16, 16, 64, 1)])
+    x = make(1 << 14).to(device) if backend == "triton" and device.type == "cpu" else make(1 << 16).to(device)
     got = products.state_gram(x[:2], x[2:], False)
-    assert_matches(got, exact(x[:2], x[2:], False), False, 2e-6)
+    assert_matches(got, exact(x[:2], x[2:], False), False, BOUND)
+
+
+def truncating_product(a, b, sums, group, extra_bits):
+    """A tensor core aligns `group` products and their sum so far to the largest, cuts each off, and cuts the result."""
+
+    def cut(values, largest, bits):
+        unit = np.ldexp(1.0, np.frexp(largest)[1] - bits)
+        return np.trunc(values / unit) * unit
+
+    for k in range(0, a.shape[1], group):
+        addends = np.concatenate([a.T[k : k + group, :, None].astype(float) * b[k : k + group, None], sums[None]])
+        sums = cut(addends, np.abs(addends).max(0), 24 + extra_bits).sum(0)
+        sums = cut(sums, sums, 24)
+    return sums.astype(np.float32)
+
+
+def nearly_dropped(size):
+    """A large amplitude, then products that are each just under the last bit that a tensor core keeps."""
+    tails = torch.tensor([1.2e-4, 1.7e-4, 2.4e-4]).repeat(2)[:, None]
+    states = torch.complex(tails, tails).repeat(1, size)
+    states[:, 0] = (1 - 2 * (size - 1) * tails[:, 0] ** 2).sqrt()
+    return states
+
+
+@pytest.mark.parametrize("make", [flat, nearly_dropped, lambda size: unit(6, size, spread=0.01)])
+@pytest.mark.parametrize(("pipeline", "group", "extra_bits"), [(0, 16, 2), (1, 8, 1)], ids=["H100", "A100"])
+def test_the_bound_holds_when_tensor_cores_truncate(monkeypatch, make, pipeline, group, extra_bits):
+    if not pytest.importorskip("triton").knobs.runtime.interpret:
+        pytest.skip("the model of a tensor core plugs into the interpreter")
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    from qdp_plugins.backends.triton import gram
+
+    def dot(builder, a, b, sums, *options):
+        return TensorHandle(truncating_product(a.data, b.data, sums.data, group, extra_bits), sums.dtype.scalar)
+
+    monkeypatch.setattr(InterpreterBuilder, "create_dot", dot)
+    monkeypatch.setattr(gram, "PIPELINES", [gram.PIPELINES[pipeline]._replace(rows=16, columns=16)])
+    x = make(512)
+    got, want = gram.state_gram(x, x.clone(), True), exact(x, None, True)
+    print(float((got - want).abs().max()))
+    assert_matches(got, want, False, BOUND)
 
 
 @pytest.mark.parametrize(("squared", "columns"), [(True, None), (False, None), (True, 3)])
 def test_few_wide_rows_are_shared_among_programs(products, backend, device, monkeypatch, squared, columns):
     if backend == "triton":
-        monkeypatch.setattr("qdp_plugins.backends.triton.gram.PLAIN_FLUSHES", 2)
+        monkeypatch.setattr("qdp_plugins.backends.triton.gram.SEGMENT", 512)
     x = unit(5, 512, spread=0.3).to(device)
     y = columns and unit(columns, 512, spread=0.2).to(device)
-    assert_matches(products.state_gram(x, y, squared), exact(x, y, squared), y is None, 3e-6)
+    assert_matches(products.state_gram(x, y, squared), exact(x, y, squared), y is None, BOUND)
 
 
 @pytest.mark.parametrize("squared", [True, False])

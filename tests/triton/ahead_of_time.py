@@ -29,9 +29,12 @@ from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.runtime.target import resolve_target
 
 GPUS = {
+    "sm_75": GPUTarget("cuda", 75, 32),
     "sm_80": GPUTarget("cuda", 80, 32),
+    "sm_89": GPUTarget("cuda", 89, 32),
     "sm_90": GPUTarget("cuda", 90, 32),
     "gfx942": GPUTarget("hip", "gfx942", 64),
+    "gfx1100": GPUTarget("hip", "gfx1100", 32),
 }
 
 
@@ -66,7 +69,8 @@ def other_circuits(dtype):
 def gram(name, n, rows=(3,), kind="fidelity"):
     """With the shared memory of each GPU's smallest relative."""
     arch = triton.runtime.driver.active.get_current_target().arch
-    with mock.patch("qdp_plugins.backends.triton.gram.shared_memory", lambda _: {80: 99, 90: 227}.get(arch, 64) << 10):
+    shared = {80: 99, 89: 99, 90: 227}.get(arch, 64) << 10
+    with mock.patch("qdp_plugins.backends.triton.gram.shared_memory", lambda _: shared):
         target = on_triton(torch.float32)
         x, *y = (bind(torch.ones(count, n), name, None, None, {})[0] for count in rows)
         Gram(x, y[0] if y else None, target, target.device, kind, validate=False).compute()
@@ -125,8 +129,6 @@ def machine_code(kernel):
 
 def main(gpu, only=""):
     triton.runtime.driver.set_active(AbsentDriver(GPUS[gpu]))
-    if GPUS[gpu].backend == "hip":
-        torch.version.hip = "assumed"
     run, seen = triton.JITFunction.run, set()
 
     def compile_only(self, *arguments, warmup, **options):

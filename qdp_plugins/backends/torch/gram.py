@@ -49,7 +49,7 @@ def settled(matrix: Tensor, symmetric: bool) -> Tensor:
 
 
 def _overlaps(x: Tensor, y: Tensor) -> Tensor:
-    if x.is_cpu and (x.dtype.to_real() is torch.float64 or (x.is_complex() and x.shape[1] <= RUN)):
+    if x.dtype.to_real() is torch.float64 or (x.is_cpu and x.is_complex() and x.shape[1] <= RUN):
         return x.conj() @ y.T
     wide = torch.promote_types(x.dtype, torch.float64)
     total = torch.zeros(len(x), len(y), dtype=wide, device=x.device)

@@ -10,25 +10,28 @@ from torch import Tensor
 from qdp_plugins.backends.tensors import squares
 from qdp_plugins.backends.torch import gram as torch_gram
 from qdp_plugins.backends.triton.kernels import gram as kernels
-from qdp_plugins.backends.triton.launch import blocks, launch, warps
+from qdp_plugins.backends.triton.launch import blocks, gpu_of, launch, warps
 
-ROWS, COLUMNS = 128, 64  # of a program's block
-FLUSH = 256  # on an H100, longer runs on the tensor cores cost accuracy and gain little time
-PLAIN_FLUSHES = 32  # more additions than this are compensated
+SHORTEST = 256  # entries that a state is padded to
+SEGMENT = 1 << 13  # the fewest entries that are worth a program of their own
 BUSY = 128  # programs that fill a GPU. With fewer blocks than this, several programs share each one
 PRODUCT_ROWS = 32
 
 
 class Pipeline(NamedTuple):
+    rows: int  # of a program's block
+    columns: int
     depth: int  # entries of each state in a stage
     stages: int
 
     @property
     def shared_bytes(self) -> int:
-        return self.stages * self.depth * (2 * ROWS + 4 * COLUMNS) * 2
+        return self.stages * self.depth * (2 * self.rows + 4 * self.columns) * 2
 
 
-PIPELINES = Pipeline(64, 3), Pipeline(32, 3), Pipeline(32, 2)  # for 227, 99 and 64 KiB of shared memory
+# For 227, 99 and 64 KiB of shared memory. The depth bounds the error, and cards with 227 KiB keep one more bit.
+PIPELINES = Pipeline(128, 64, 64, 3), Pipeline(128, 64, 32, 3), Pipeline(128, 64, 32, 2)
+WITHOUT_TENSOR_CORES = Pipeline(64, 32, 16, 1)  # Triton uses NVIDIA's from sm_80 on
 
 
 def state_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
@@ -36,23 +39,20 @@ def state_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
         return torch_gram.state_gram(x, y, squared)
     bras = _halves(x)
     kets = bras if y is None else _halves(y)
-    height, width, padded = len(bras), len(kets), bras.shape[2]
-    count, flushes = blocks(height, ROWS) * blocks(width, COLUMNS), padded // FLUSH
-    segments = 1 if count >= BUSY else min(blocks(flushes, PLAIN_FLUSHES), triton.next_power_of_2(4 * BUSY // count))
-    fused = squared and segments == 1
+    height, width, padded, pipeline = len(bras), len(kets), bras.shape[2], _pipeline(x.device)
+    count = blocks(height, pipeline.rows) * blocks(width, pipeline.columns)
+    segments = 1 if count >= BUSY else min(blocks(padded, SEGMENT), triton.next_power_of_2(4 * BUSY // count))
+    fused, steps = squared and segments == 1, padded // segments // pipeline.depth
     out = torch.empty(segments, height, width, dtype=torch.float32 if fused else x.dtype, device=x.device)
-    pipeline = next((p for p in PIPELINES if p.shared_bytes <= shared_memory(x.device)), PIPELINES[-1])
     launch(
         kernels.state_overlaps,
         segments * count,
         x.device,
-        *(bras, kets, _floats(out), height, width, int(fused), int(y is None), flushes // segments),
+        *(bras, kets, _floats(out), height, width, int(fused), int(y is None), steps),
         PADDED=padded,
-        ROWS=ROWS,
-        COLUMNS=COLUMNS,
+        ROWS=pipeline.rows,
+        COLUMNS=pipeline.columns,
         DEPTH=pipeline.depth,
-        FLUSH=FLUSH,
-        COMPENSATE=flushes > PLAIN_FLUSHES,
         num_warps=8,
         num_stages=pipeline.stages,
     )
@@ -73,14 +73,20 @@ def product_gram(x: Tensor, y: Tensor | None, squared: bool) -> Tensor:
         x.device,
         *(bras, kets, _floats(out), height, width, int(squared), int(y is None), *x.shape[1:]),
         ROWS=PRODUCT_ROWS,
-        num_warps=warps(128),
+        num_warps=warps(128, x.device),
     )
     return out
 
 
+def _pipeline(device: torch.device) -> Pipeline:
+    if (gpu := gpu_of(device)).backend == "cuda" and gpu.arch < 80:
+        return WITHOUT_TENSOR_CORES
+    return next((each for each in PIPELINES if each.shared_bytes <= shared_memory(device)), PIPELINES[-1])
+
+
 def _halves(states: Tensor) -> Tensor:
     rows, length = len(states), 2 * states.shape[1]
-    padded = max(length, FLUSH)
+    padded = max(length, SHORTEST)
     block = min(padded, 1024)
     halves = torch.empty(rows, 4, padded, dtype=torch.float16, device=states.device)
     arguments = _floats(states.contiguous()), halves, length

@@ -4,10 +4,13 @@ import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+import triton
+from triton.backends.compiler import GPUTarget
 
 # Threads take turns. Triton's interpreter keeps its program id in a global, and its compiler calls ast.parse, which
 # in Python 3.11 fails if a garbage collection lets a second thread in.
@@ -45,13 +48,22 @@ def compiling() -> Iterator[Callable[[Callable[[], None]], None]]:
         yield meanwhile
 
 
-def warps(threads: int) -> int:
-    return max(1, threads // (64 if torch.version.hip else 32))
+@cache
+def gpu_of(device: torch.device) -> GPUTarget:
+    """What Triton compiles for. Its interpreter counts as an A100."""
+    if triton.knobs.runtime.interpret:
+        return GPUTarget("cuda", 80, 32)
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        return triton.runtime.driver.active.get_current_target()
 
 
-def two_programs_resident() -> dict[str, int]:
+def warps(threads: int, device: torch.device) -> int:
+    return max(1, threads // gpu_of(device).warp_size)
+
+
+def two_programs_resident(device: torch.device) -> dict[str, int]:
     """Left alone, ptxas takes 160 to 190 registers for a sweep, and one program of 256 threads fills an SM."""
-    return {} if torch.version.hip else {"maxnreg": 128}
+    return {"maxnreg": 128} if gpu_of(device).backend == "cuda" else {}
 
 
 def blocks(count: int, size: int) -> int:

@@ -10,16 +10,17 @@ BLOCK_QUBITS = 11  # a program writes 2^11 amplitudes: several narrow rows, or p
 ROW_QUBITS = 13  # up to here one program normalises a whole row, so that the data is read once
 
 
-def _shape(rows: int, n: int, widest: int) -> tuple[int, dict[str, int]]:
+def _shape(rows: int, n: int, widest: int, device: torch.device) -> tuple[int, dict[str, int]]:
     width = n if n <= widest else BLOCK_QUBITS
     together = 1 << min(8, max(0, BLOCK_QUBITS - width))
-    return blocks(rows, together) << n - width, {"R": together, "W": width, "num_warps": warps(together << width >> 4)}
+    options = {"R": together, "W": width, "num_warps": warps(together << width >> 4, device)}
+    return blocks(rows, together) << n - width, options
 
 
 def one_hot(indices: Tensor, size: int, dtype: torch.dtype) -> Tensor:
     rows, n, device = len(indices), size.bit_length() - 1, indices.device
     states = torch.empty((rows, size), dtype=dtype, device=device)
-    programs, options = _shape(rows, n, BLOCK_QUBITS)
+    programs, options = _shape(rows, n, BLOCK_QUBITS, device)
     launch(kernels.one_hot, programs, device, indices, indices.stride(0), view_as_real(states), rows, n, **options)
     return states
 
@@ -28,7 +29,7 @@ def normalise(data: Tensor, size: int, dtype: torch.dtype) -> Tensor:
     (rows, width), n, device, is_complex = data.shape, size.bit_length() - 1, data.device, data.is_complex()
     reals = view_as_real(data) if is_complex else data
     layout = reals, rows, width, *reals.stride()[:2]
-    programs, options = _shape(rows, n, ROW_QUBITS - is_complex)
+    programs, options = _shape(rows, n, ROW_QUBITS - is_complex, device)
     sums = None
     if width > 1 << options["W"]:
         tiles = blocks(width, 1 << BLOCK_QUBITS)

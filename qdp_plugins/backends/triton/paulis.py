@@ -23,7 +23,7 @@ class Paulis:
     def _launch(self, kernel: Any, first: Tensor, ket: Tensor, out: Tensor) -> None:
         block = min(self.num_qubits, BLOCK_QUBITS)
         arguments = self.table, len(self.words), self.num_qubits, first, view_as_real(ket), out, block
-        launch(kernel, ket.numel() >> block, ket.device, *arguments, num_warps=warps(1 << block >> 3))
+        launch(kernel, ket.numel() >> block, ket.device, *arguments, num_warps=warps(1 << block >> 3, ket.device))
 
     def overlaps(self, bra: Tensor, ket: Tensor) -> Tensor:
         sums = torch.zeros((len(ket), len(self.words)), dtype=torch.float64, device=ket.device)

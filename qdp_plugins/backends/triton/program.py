@@ -38,8 +38,8 @@ class Program:
         self.options = {
             "SIZES": tiling.sizes,
             "WIDE": n > tiling.tile,
-            "num_warps": warps(tiling.threads),
-            **two_programs_resident(),
+            "num_warps": warps(tiling.threads, device),
+            **two_programs_resident(device),
         }
         # Unused pointers get one of these, so that each kernel keeps one signature.
         self.no_reals = table([0], np.float32 if dtype is torch.complex64 else np.float64, device)
@@ -120,7 +120,7 @@ class Program:
 
     def _on_gates(self, kernel: Any, rows: int, *arguments: Any) -> None:
         entries = self.common + rows * self.own if rows else 0
-        programs, options = blocks(entries, GATES_PER_PROGRAM), {"num_warps": warps(GATES_PER_PROGRAM)}
+        programs, options = blocks(entries, GATES_PER_PROGRAM), {"num_warps": warps(GATES_PER_PROGRAM, self.device)}
         launch(kernel, programs, self.device, *self._chain_table, entries, *arguments, GATES_PER_PROGRAM, **options)
 
     def _gates(self, rows: int, pointers: tuple[Any, ...]) -> Tensor:

@@ -26,7 +26,7 @@ def _store_halves(places, values, PADDED: tl.constexpr):
     tl.store(places + PADDED, (values - high.to(tl.float32)).to(tl.float16))
 
 
-@triton.jit(do_not_specialize=[*MODES, "flushes"])
+@triton.jit(do_not_specialize=[*MODES, "steps"])
 def state_overlaps(
     x,
     y,
@@ -35,44 +35,38 @@ def state_overlaps(
     width,
     squared,
     symmetric,
-    flushes,
+    steps,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    FLUSH: tl.constexpr,
-    COMPENSATE: tl.constexpr,
 ):
     """Three float16 products on tensor cores stand for each float32 one; low times low is below its precision.
 
-    Tensor cores truncate as they accumulate, so every FLUSH entries their sums move into ordinary additions. A program
-    takes `flushes` such runs. If that is only a segment of the states, `out` has a matrix for each segment.
+    Tensor cores cut each product off at the last bit of the largest addend. So they sum only DEPTH entries at a time,
+    the small products first, and ordinary additions do the rest. A program takes `steps` such runs. If that is only a
+    segment of the states, `out` has a matrix for each segment.
     """
     segment, top, left = _block(height, width, ROWS, COLUMNS)
     if (symmetric == 0) | (top < left + COLUMNS):
         rows, columns = top + tl.arange(0, ROWS), left + tl.arange(0, COLUMNS)
         # Rows past the edge repeat the last one, which spares the loop its masks.
-        first = segment * flushes * FLUSH + tl.arange(0, DEPTH)
+        first = segment * steps * DEPTH + tl.arange(0, DEPTH)
         bras = x + tl.minimum(rows, height - 1).to(tl.int64)[:, None] * 4 * PADDED + first[None, :]
         kets = y + tl.minimum(columns, width - 1).to(tl.int64)[None, :] * 4 * PADDED + first[:, None]
         re, im = tl.zeros([ROWS, COLUMNS], tl.float32), tl.zeros([ROWS, COLUMNS], tl.float32)
         run_re, run_im = tl.zeros_like(re), tl.zeros_like(im)
-        for _ in range(flushes):
-            if not COMPENSATE:
-                run_re, run_im = tl.zeros_like(re), tl.zeros_like(im)
-            for k in range(0, FLUSH, DEPTH):
-                k = tl.multiple_of(k, DEPTH)
-                high, low = tl.load(bras + k), tl.load(bras + PADDED + k)
-                ket, turned = kets + k, kets + PADDED + PADDED + k
-                ket_high, ket_low = tl.load(ket), tl.load(ket + PADDED)
-                turned_high, turned_low = tl.load(turned), tl.load(turned + PADDED)
-                run_re = tl.dot(high, ket_high, tl.dot(low, ket_high, tl.dot(high, ket_low, run_re)))
-                run_im = tl.dot(high, turned_high, tl.dot(low, turned_high, tl.dot(high, turned_low, run_im)))
+        for _ in range(steps):
+            high, low, turned = tl.load(bras), tl.load(bras + PADDED), kets + PADDED + PADDED
+            ket_high, ket_low = tl.load(kets), tl.load(kets + PADDED)
+            turned_high, turned_low = tl.load(turned), tl.load(turned + PADDED)
+            run_re = tl.dot(high, ket_high, tl.dot(low, ket_high, tl.dot(high, ket_low, run_re)))
+            run_im = tl.dot(high, turned_high, tl.dot(low, turned_high, tl.dot(high, turned_low, run_im)))
+            # Kahan's summation: what the addition lost starts the next run.
             new_re, new_im = re + run_re, im + run_im
-            if COMPENSATE:  # Kahan's summation: what the addition lost starts the next run
-                run_re, run_im = run_re - (new_re - re), run_im - (new_im - im)
+            run_re, run_im = run_re - (new_re - re), run_im - (new_im - im)
             re, im = new_re, new_im
-            bras, kets = bras + FLUSH, kets + FLUSH
+            bras, kets = bras + DEPTH, kets + DEPTH
         re, im = re * (1 / (SCALE * SCALE)), im * (1 / (SCALE * SCALE))
         _store_block(out + 2 * segment * height * width, re, im, rows, columns, height, width, squared, symmetric)
 
