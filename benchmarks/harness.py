@@ -1,9 +1,12 @@
 """What every suite shares: a case, its rivals, and one way to time them."""
 
+import math
 import statistics
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -54,6 +57,15 @@ class Row:
         return self.rival_ms / self.ours_ms
 
 
+@dataclass
+class Failure:
+    work: str
+    size: str
+    rival: str
+    reason: str
+    is_ours: bool  # our error or a mismatch, as opposed to a peer that is absent or cannot run the case
+
+
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     """Wall-clock milliseconds, with the GPU idle before and after."""
     if ON_GPU:
@@ -79,30 +91,48 @@ def leading(result: Any) -> list[np.ndarray]:
     return [np.array(np.asarray(part)[: 1 << 20]) for part in flat]
 
 
-def measure(case: Case, seconds: float) -> Iterator[Row]:
-    first_ms, result = timed(case.ours)
-    expected = leading(result)
-    del result
-    peak_mib = None
-    if ON_GPU:
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        case.ours()
-        peak_mib = (torch.cuda.max_memory_allocated() - before) / 2**20
-    ours_ms = median_ms(case.ours, seconds)
-    for rival in case.rivals:
-        if rival.needs and find_spec(rival.needs) is None:
-            continue
+def peak_mib(call: Callable[[], Any]) -> float | None:
+    if not ON_GPU:
+        return None
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
+
+
+def difference(expected: list[np.ndarray], result: Any) -> float:
+    """The largest in any part, relative to that part's largest entry."""
+    pairs = zip(expected, leading(result))
+    sizes = [np.abs(ours[: len(theirs)] - theirs).max() / max(np.abs(theirs).max(), 1e-30) for ours, theirs in pairs]
+    return float(np.max(sizes))
+
+
+def measure(case: Case, seconds: float, deadline: float = math.inf) -> Iterator[Row | Failure]:
+    """A row or a failure for each rival. None starts after the deadline, which is in `time.monotonic`."""
+    try:
+        first_ms, result = timed(case.ours)
+        expected = leading(result)
+        del result
+        ours = case.work, case.size, first_ms, median_ms(case.ours, seconds), peak_mib(case.ours)
+    except Exception as error:
+        traceback.print_exc()
+        yield Failure(case.work, case.size, "", f"{type(error).__name__}: {error}", is_ours=True)
+        return
+
+    def against(rival: Rival) -> Row | Failure:
+        failure = partial(Failure, case.work, case.size, rival.name)
+        if time.monotonic() > deadline:
+            return failure("out of time", is_ours=False)
         try:
+            if rival.needs and find_spec(rival.needs) is None:
+                return failure(f"{rival.needs} is not installed", is_ours=False)
             call = rival.setup()
             rival_first_ms, result = timed(call)
-        except Exception as error:  # a peer that cannot run a case must not cost the rest of the run
-            print(f"| {case.work} | {case.size} | | | {rival.name} | failed: {type(error).__name__} | | |", flush=True)
-            continue
-        for ours, theirs in zip(expected, leading(result) if rival.compare else ()):
-            error_size = np.abs(ours[: len(theirs)] - theirs).max() / max(np.abs(theirs).max(), 1e-30)
-            if not error_size <= case.tolerance:
-                raise AssertionError(f"{case.work} {case.size}: we differ from {rival.name} by {error_size:.1e}")
-        del result
-        rival_ms = rival.scale * median_ms(call, seconds)
-        yield Row(case.work, case.size, first_ms, ours_ms, peak_mib, rival.name, rival_first_ms, rival_ms, rival.target)
+            if rival.compare and not (size := difference(expected, result)) <= case.tolerance:
+                return failure(f"the results differ by {size:.1e}", is_ours=True)
+            del result
+            return Row(*ours, rival.name, rival_first_ms, rival.scale * median_ms(call, seconds), rival.target)
+        except Exception as error:
+            return failure(f"{type(error).__name__}: {error}", is_ours=False)
+
+    yield from map(against, case.rivals)

@@ -1,6 +1,6 @@
 """Turns `python -m benchmarks --json FILE` into a table against each case's fastest peer, and a plot of the same.
 
-python -m benchmarks.report FILE PLOT
+python -m benchmarks.report FILE... PLOT
 """
 
 import json
@@ -12,7 +12,8 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 Row = dict[str, Any]
-LIMITS = ("plain fill", "do-nothing device", "torch.fft", "alone", "the slower of those", "our states")  # not peers
+# A rival with one of these in its name is no peer.
+LIMITS = ("plain fill", "do-nothing device", "torch.fft", "alone", "the slower of those", "our states", "limit")
 
 
 def is_limit(row: Row) -> bool:
@@ -46,10 +47,10 @@ def plot(fastest: dict[str, list[float]], title: str, path: Path) -> None:
     plt.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
-def main(results: str, picture: str) -> None:
-    run = json.loads(Path(results).read_text())
+def main(results: list[str], picture: str) -> None:
+    runs = [json.loads(Path(file).read_text()) for file in results]
     cases: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in run["rows"]:
+    for row in (row for run in runs for row in run["rows"]):
         cases[row["work"], row["size"]].append(row)
     fastest: dict[str, list[float]] = defaultdict(list)
     print("| Work | Size | Ours, ms | Times faster than (target) |\n|---|---|---|---|")
@@ -58,8 +59,8 @@ def main(results: str, picture: str) -> None:
         print(f"| {work} | {size} | {figure(rows[0]['ours_ms'])} | {verdicts} |")
         if peers := [ratio(row) for row in rows if not is_limit(row)]:
             fastest[work.split(", ")[0]].append(min(peers))
-    plot(fastest, run["environment"].split(";")[0], Path(picture))
+    plot(fastest, runs[0]["environment"].split(";")[0], Path(picture))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1:-1], sys.argv[-1])
