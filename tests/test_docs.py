@@ -41,4 +41,5 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
 def test_an_example_trains_a_classifier(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
-    assert "accuracy" in capsys.readouterr().out.lower()
+    figure, percent = re.findall(r"accuracy.*?(\d+\.\d+)(%?)", capsys.readouterr().out, re.I)[-1]
+    assert float(figure) / (100 if percent else 1) > 0.8  # guessing scores 0.5 at most

@@ -7,7 +7,7 @@ import numpy as np
 import pennylane as qml
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Operator
-from pennylane.ops import Adjoint, Controlled, Exp, Pow, Prod
+from pennylane.ops import Adjoint, Controlled
 from torch import Tensor
 
 from qdp_plugins.caches import plan_cache
@@ -89,7 +89,7 @@ def describe(operations: Iterable[Operator]) -> Description:
         if rule is None:
             if type(op) in IGNORED:
                 continue
-            op, controls, adjoint = _unwrapped(op)
+            op, controls, adjoint = unwrapped(op)
             if (rule := _rule(op, controls, adjoint)) is None:
                 raise DeviceError(f"Operator {op.name} is not supported with qdp.gpu. Run `preprocess` on the tape.")
         data = rule.data(op) if rule.data else op.data
@@ -105,16 +105,17 @@ def describe(operations: Iterable[Operator]) -> Description:
 
 
 def is_supported(op: Operator) -> bool:
-    return type(op) in PLAIN or type(op) in IGNORED or _rule(*_unwrapped(op)) is not None
+    return type(op) in PLAIN or type(op) in IGNORED or _rule(*unwrapped(op)) is not None
 
 
 def is_load(op: Operator) -> bool:
     """Whether the operation writes amplitudes, which it can do only on wires that nothing has touched."""
+    op = unwrapped(op)[0]
     rule = RULES.get(type(op))
     return op.encoding.loads_data if rule is ENCODED else rule in LOADS
 
 
-def _unwrapped(op: Operator) -> tuple[Operator, Controls, bool]:
+def unwrapped(op: Operator) -> tuple[Operator, Controls, bool]:
     """The operation inside all controls and adjoints, which commute. A user's subclass need not be one."""
     controls: Controls = ()
     adjoint = False
@@ -137,21 +138,7 @@ def _rule(op: Operator, controls: Controls, adjoint: bool) -> Rule | None:
         return rule
     if isinstance(op, qml.Projector) and not (controls or adjoint):
         return POSTSELECT
-    return DENSE if op.wires and _runs_as_matrix(op) else None
-
-
-def _runs_as_matrix(op: Operator) -> bool:
-    if isinstance(op, qml.QubitUnitary):
-        return True
-    if not op.has_matrix:
-        return op.has_sparse_matrix and not op.has_decomposition
-    if isinstance(op, Pow):  # its decomposition may be z copies, but a fractional power of a matrix has no gradient
-        made_of_gates = any(map(qml.math.requires_grad, op.data))
-        if isinstance(op.base, Exp) and not made_of_gates:  # PennyLane fails to decompose it, at any width
-            return True
-    else:
-        made_of_gates = isinstance(op, Prod | qml.OrbitalRotation | qml.ECR)
-    return not ((made_of_gates or len(op.wires) > MOST_DENSE_WIRES) and op.has_decomposition)
+    return DENSE if type(op) is qml.QubitUnitary else None
 
 
 def _is_unitary(matrix: Any) -> bool:

@@ -1,16 +1,15 @@
-"""Decomposes the operations that have no rule, with PennyLane's own decompositions."""
+"""Decomposes the operations that have no rule."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import pennylane as qml
-from pennylane.devices.preprocess import decompose
 from pennylane.operation import Operator
+from pennylane.ops import Adjoint, Conditional, Controlled
 from pennylane.tape import QuantumScript
 
-from qdp_plugins.pennylane.translation.description import IGNORED, PLAIN, RULES, is_load, is_supported
-
-# What PennyLane's graph-based decomposition may aim for, where the user has turned it on.
-TARGET_GATES = {kind.__name__ for kind in RULES} | {"CRX", "CRY", "CRZ", "Toffoli", "MultiControlledX", "QubitUnitary"}
+from qdp_plugins.pennylane.translation.decompositions import parts_of
+from qdp_plugins.pennylane.translation.description import IGNORED, PLAIN, is_load, is_supported, unwrapped
+from qdp_plugins.pennylane.translation.matrices import matrix_of
 
 
 def is_expanded(operations: Sequence[Operator]) -> bool:
@@ -37,8 +36,27 @@ def as_gates(operations: Sequence[Operator]) -> Sequence[Operator]:
 
 
 def decomposed(tape: QuantumScript, accepts: Callable[[Operator], bool]) -> QuantumScript:
-    (result,), _ = decompose(tape, accepts, skip_initial_state_prep=False, target_gates=TARGET_GATES, name="qdp.gpu")
-    return result
+    return tape.copy(operations=[part for op in tape.operations for part in _parts(op, accepts)])
+
+
+def _parts(op: Operator, accepts: Callable[[Operator], bool]) -> Iterator[Operator]:
+    """Controls and adjoints go onto the parts of their base."""
+    if isinstance(op, Conditional):
+        yield from (Conditional(op.meas_val, part) for part in _parts(op.base, accepts))
+        return
+    if accepts(op):
+        yield op
+        return
+    base, controls, adjoint = unwrapped(op)
+    if type(base) is qml.GlobalPhase:
+        yield from (part for phase in op.decomposition() for part in _parts(phase, accepts))
+        return
+    found = parts_of(base)
+    parts = [qml.QubitUnitary(matrix_of(base), base.wires)] if found is None else list(found)
+    if not set(base.wires) <= {wire for part in parts for wire in part.wires}:
+        yield qml.Identity(op.wires)
+    for part in map(Adjoint, reversed(parts)) if adjoint else parts:
+        yield from _parts(Controlled(part, *map(list, zip(*controls))) if controls else part, accepts)
 
 
 def _is_gate(op: Operator) -> bool:

@@ -8,13 +8,12 @@ import numpy as np
 import pennylane as qml
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Operator
-from pennylane.ops import Evolution, SProd
 
 from qdp_plugins.encodings import Encoding, find_encoding
-from qdp_plugins.layers import Dense, Fourier, Layer, Load
-from qdp_plugins.layers.gates import flip_by, hadamards, pauli_rotation, relabel, rotations
+from qdp_plugins.layers import Dense, Fourier, Layer, Load, Phase, Term, mask_of, qubits_of
+from qdp_plugins.layers.gates import flip_by, hadamards, in_basis, relabel, rotations
 from qdp_plugins.pennylane.translation.gates import GATES
-from qdp_plugins.pennylane.translation.rules import AMPLITUDES, ANGLE, MATRIX, VECTOR, Qubits, Role, Rule
+from qdp_plugins.pennylane.translation.rules import AMPLITUDES, MATRIX, VECTOR, Qubits, Role, Rule
 
 
 def _gate(kind: type, qubits: Qubits, *angles: Any) -> Sequence[Layer]:
@@ -84,21 +83,20 @@ def _two_design(qubits: Qubits, initial: np.ndarray, weights: np.ndarray) -> lis
     return layers
 
 
-def _scaled_word(op: Evolution) -> tuple[Any, Any]:
-    """The time and the generator, with the generator's coefficients moved into the time."""
-    time, base = op.param, op.base
-    while isinstance(base, SProd):
-        time, base = time * base.scalar, base.base
-    return time, base
+def _parity_angles(op: qml.SelectPauliRot) -> tuple[Any]:
+    """The Walsh transform: an angle for each subset of the controls."""
+    angles = op.data[0]
+    for k in range(len(op.wires) - 1):
+        halves = qml.math.reshape(angles, (*np.shape(angles)[:-1], 1 << k, 2, 1 << len(op.wires) - k - 2))
+        low, high = halves[..., 0, :], halves[..., 1, :]
+        angles = qml.math.reshape(qml.math.stack([low + high, low - high], axis=-2), np.shape(angles)) / 2
+    return (angles,)
 
 
-def _evolution_letters(op: Evolution) -> str | None:
-    """None unless the generator is a Pauli word, with a real coefficient."""
-    time, base = _scaled_word(op)
-    if base.data or base.pauli_rep is None or list(base.pauli_rep.values()) != [1]:
-        return None
-    (word,) = base.pauli_rep
-    return None if "complex" in str(getattr(time, "dtype", type(time))) else "".join(word[wire] for wire in op.wires)
+def _multiplexer(qubits: Qubits, angles: np.ndarray, axis: str) -> list[Layer]:
+    *controls, target = qubits
+    masks = [mask_of([target, *(controls[~k] for k in qubits_of(subset))]) for subset in range(len(angles))]
+    return in_basis([(axis, target)], Phase(tuple(map(Term, masks, angles))))
 
 
 def qubit_matrix(op: Operator) -> Any:
@@ -131,16 +129,11 @@ TEMPLATES: dict[type, Rule] = {
     qml.StatePrep: LOAD,
     qml.AmplitudeEmbedding: LOAD,
     qml.MottonenStatePreparation: NORMALISED_LOAD,
+    qml.MultiplexerStatePreparation: NORMALISED_LOAD,
     qml.BasisState: _BITS,
     qml.BasisEmbedding: _BITS,
     qml.QFT: FOURIER,
-    Evolution: Rule(
-        lambda qubits, time, letters: pauli_rotation(letters, qubits, 2 * time),
-        (ANGLE,),
-        lambda op: (_evolution_letters(op),),
-        lambda op: _evolution_letters(op) is not None,
-        lambda op: _scaled_word(op)[:1],
-    ),
+    qml.SelectPauliRot: Rule(_multiplexer, (VECTOR,), _hyperparameters("rot_axis"), data=_parity_angles),
     qml.AngleEmbedding: Rule(
         lambda qubits, features, rotation: _each(rotation, qubits, features), (VECTOR,), _hyperparameters("rotation")
     ),

@@ -1,0 +1,190 @@
+"""What becomes of an operation that has no rule: simpler operations, or its matrix.
+
+No trainable number may pass through angles that are computed from a matrix, or through a step that drops a gate at
+some value: neither has the right derivative at special values, such as a start from zero. PennyLane decomposes
+controls, powers, exponentials and a few templates that way, so those have their own route here.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pennylane as qml
+from pennylane import math
+from pennylane.exceptions import DeviceError
+from pennylane.operation import Operator
+from pennylane.ops import Adjoint, Controlled, Evolution, Exp, Pow, Prod, SProd, Sum
+from pennylane.pauli import PauliWord
+
+from qdp_plugins.pennylane.translation.matrices import Array, is_followed, is_stock, whole_exponent
+from qdp_plugins.pennylane.translation.preparation import preparation
+
+MOST_DENSE_WIRES = 6  # for a gate that could also be decomposed
+MOST_COPIES = 4  # a higher power of a narrow gate is one matrix
+MADE_OF_GATES = (Prod, qml.OrbitalRotation, qml.ECR, qml.QSVT, qml.IQP)
+PREPARATIONS = (qml.MottonenStatePreparation, qml.MultiplexerStatePreparation)
+# Gates exp(i angle G), where G has the eigenvalues 0 and ±2π / period.
+PERIODS = {
+    **dict.fromkeys([qml.RX, qml.RY, qml.RZ, qml.MultiRZ, qml.PauliRot], 4 * np.pi),
+    **dict.fromkeys([qml.IsingXX, qml.IsingYY, qml.IsingZZ, qml.IsingXY], 4 * np.pi),
+    **dict.fromkeys([qml.SingleExcitation, qml.DoubleExcitation], 4 * np.pi),
+    **dict.fromkeys([qml.PhaseShift, qml.U1, qml.GlobalPhase, qml.FermionicSWAP], 2 * np.pi),
+    **dict.fromkeys([qml.CPhaseShift00, qml.CPhaseShift01, qml.CPhaseShift10], 2 * np.pi),
+}
+
+
+class PauliTerm(NamedTuple):
+    coefficient: Array
+    word: PauliWord
+
+
+def parts_of(op: Operator) -> Iterable[Operator] | None:
+    """None for an operation that runs as its matrix."""
+    kind = type(op)
+    if isinstance(op, qml.QubitUnitary) or kind is qml.SpecialUnitary:
+        return None
+    if kind in PREPARATIONS:
+        return preparation(op.data[0], op.wires)
+    if is_stock(op, Pow):
+        return _power(op)
+    if is_stock(op, Exp):
+        return _exponential(op)
+    if kind is qml.ApproxTimeEvolution:
+        return _trotter_steps(op)
+    if kind is qml.FABLE and not op.hyperparameters["tol"]:
+        return _fable(op)
+    if kind is qml.BasisRotation:
+        return None if is_followed(*op.data) or len(op.wires) <= MOST_DENSE_WIRES else _basis_rotation(op)
+    has_matrix = op.has_matrix or op.has_sparse_matrix
+    if op.has_matrix and 0 < len(op.wires) <= MOST_DENSE_WIRES and not isinstance(op, MADE_OF_GATES):
+        return None
+    if op.has_decomposition:
+        return op.decomposition()
+    if not (has_matrix and op.wires):
+        raise DeviceError(f"Operator {op} not supported with qdp.gpu and does not provide a decomposition.")
+    return None
+
+
+def _power(op: Pow) -> Iterable[Operator] | None:
+    base, count = op.base, whole_exponent(op)
+    if is_stock(base, Controlled):
+        return [Controlled(Pow(base.base, op.z), base.control_wires, base.control_values)]
+    if rotation := _as_rotation(base):
+        angle, period = rotation.data[0], PERIODS[type(rotation)]
+        if count is None:  # the principal root, which is what the matrix gives
+            angle = angle - period * math.round(math.detach(angle) / period)
+        return [_with_angle(rotation, angle * op.z)]
+    if count is None:
+        if type(base) is qml.DiagonalQubitUnitary:
+            return [qml.DiagonalQubitUnitary(math.exp(op.z * math.log(base.data[0] + 0j)), base.wires)]
+        is_wide = len(op.wires) > MOST_DENSE_WIRES or not (base.has_matrix or base.has_sparse_matrix)
+        return op.decomposition() if is_wide and not isinstance(base, Exp) and op.has_decomposition else _whole(op)
+    if is_stock(base, Exp):
+        return [
+            Evolution(base.base, count * base.param) if type(base) is Evolution else Exp(base.base, count * base.coeff)
+        ]
+    is_narrow = base.has_matrix and 0 < len(op.wires) <= MOST_DENSE_WIRES
+    if isinstance(base, qml.QubitUnitary) or (is_narrow and not 0 <= count <= MOST_COPIES):
+        return None
+    return [base if count > 0 else Adjoint(base)] * abs(count)
+
+
+def _whole(op: Operator) -> None:
+    if not (op.base.has_matrix or op.base.has_sparse_matrix):
+        raise DeviceError(f"Operator {op} not supported with qdp.gpu: its base has no matrix.")
+
+
+def _as_rotation(op: Operator) -> Operator | None:
+    """The operation as one of the gates in PERIODS, if it is one."""
+    if type(op) in PERIODS:
+        return op
+    if is_stock(op, Adjoint) and (base := _as_rotation(op.base)):
+        return _with_angle(base, -base.data[0])
+    parts = list(parts_of(op) or ()) if is_stock(op, Pow) or is_stock(op, Exp) else []
+    return _as_rotation(parts[0]) if len(parts) == 1 else None
+
+
+def _with_angle(op: Operator, angle: Array) -> Operator:
+    return qml.ops.functions.bind_new_parameters(op, [angle])
+
+
+def _exponential(op: Exp) -> Iterable[Operator] | None:
+    """Rotations, where the exponent is an imaginary multiple of Pauli words that commute."""
+    terms = pauli_terms(op.base)
+    if terms is None or not _commute([term.word for term in terms]):
+        return _whole(op)
+    time = op.param if type(op) is Evolution else 1j * op.coeff
+    angles = [2 * time * term.coefficient for term in terms]
+    unsure = [angle for angle in angles if "complex" in math.get_dtype_name(math.asarray(angle))]
+    if is_followed(*unsure) and len(op.wires) <= MOST_DENSE_WIRES:
+        return None
+    if any(not math.is_abstract(angle) and math.any(math.imag(angle) != 0) for angle in unsure):
+        return None
+    return [_rotation(_real(angle), term.word) for angle, term in zip(angles, terms)]
+
+
+def _real(angle: Array) -> Array:
+    """A traced angle that turns out not to be real becomes NaN, which is refused."""
+    if "complex" not in math.get_dtype_name(math.asarray(angle)):
+        return angle
+    return math.where(math.imag(angle) == 0, math.real(angle), np.nan) if math.is_abstract(angle) else math.real(angle)
+
+
+def _rotation(angle: Array, word: PauliWord) -> Operator:
+    return qml.PauliRot(angle, "".join(word.values()), list(word)) if word else qml.GlobalPhase(angle / 2)
+
+
+def _commute(words: list[PauliWord]) -> bool:
+    letters = {pair for word in words for pair in word.items()}
+    is_one_basis = len(letters) == len(dict(letters))
+    return is_one_basis or all(first.commutes_with(second) for first, second in combinations(words, 2))
+
+
+def pauli_terms(op: Operator) -> list[PauliTerm] | None:
+    """None unless the operator is a sum of Pauli words. It reads the operands, as `pauli_rep` may be stale."""
+    if not op.data and op.pauli_rep is not None:
+        return [PauliTerm(coefficient, word) for word, coefficient in op.pauli_rep.items()]
+    if not isinstance(op, SProd | Sum | Prod):
+        return None
+    parts = []
+    for operand in [op.base] if isinstance(op, SProd) else op.operands:
+        if (part := pauli_terms(operand)) is None:
+            return None
+        parts.append(part)
+    if isinstance(op, Sum):
+        return [term for part in parts for term in part]
+    terms = [PauliTerm(op.scalar if isinstance(op, SProd) else 1.0, PauliWord({}))]
+    for part in parts:
+        terms = [
+            PauliTerm(left.coefficient * right.coefficient * phase, word)
+            for left in terms
+            for right in part
+            for word, phase in (left.word @ right.word).items()
+        ]
+    return terms
+
+
+def _trotter_steps(op: qml.ApproxTimeEvolution) -> list[Operator]:
+    """As in PennyLane, equal words are joined and the identity is left out."""
+    steps, angles = op.hyperparameters["n"], {}
+    for coefficient, word in pauli_terms(op.hyperparameters["hamiltonian"]) or ():
+        angles[word] = angles.get(word, 0) + coefficient
+    time = op.data[-1] * (2 / steps)
+    return [_rotation(time * coefficient, word) for word, coefficient in angles.items() if word] * steps
+
+
+def _basis_rotation(op: qml.BasisRotation) -> list[Operator]:
+    """PennyLane's circuit for a real matrix has wrong signs, so such a matrix is made imaginary first."""
+    if not math.is_real_obj_or_close(op.data[0]):
+        return op.decomposition()
+    return [qml.BasisRotation(op.wires, 1j * op.data[0]), *(Adjoint(qml.S(wire)) for wire in op.wires)]
+
+
+def _fable(op: qml.FABLE) -> Iterator[Operator]:
+    spare, *rest = op.wires
+    rows, columns = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+    yield from map(qml.H, rows)
+    yield qml.SelectPauliRot(2 * math.arccos(math.reshape(op.data[0], (-1,))), rest, spare, "Y")
+    yield from (qml.SWAP(pair) for pair in zip(rows, columns))
+    yield from map(qml.H, rows)

@@ -1,0 +1,143 @@
+"""Small circuits that are easy to get silently wrong, to crash on, or to spend too much memory on."""
+
+import numpy as np
+import pennylane as qml
+import pytest
+import torch
+from pennylane.exceptions import DeviceError
+
+import qdp_plugins as qdp
+from qdp_plugins.pennylane import QdpEmbedding
+from tests.pennylane.comparing import assert_matches, assert_same, loss, ours, random_state, scramble, theirs
+
+X, Y, Z = qml.X, qml.Y, qml.Z
+LATER = pytest.mark.xfail(reason="not fixed yet")
+
+
+@LATER
+@pytest.mark.parametrize("overwritten", ["features", "weights"])
+def test_encode_differentiates_at_the_values_that_were_passed(overwritten, rng):
+    def function(x, w):
+        qml.AngleEmbedding(w, range(2), "Y")
+        qml.CNOT([0, 1])
+        qml.AngleEmbedding(x, range(2))
+        qml.QFT(range(2))
+
+    def gradient(refill):
+        x, w = np.arange(6.0).reshape(3, 2), np.array([0.3, 0.8])
+        buffer, trained = (x, w) if overwritten == "features" else (w, x)
+        trained = torch.tensor(trained, requires_grad=True)
+        x, w = (buffer, trained) if overwritten == "features" else (trained, buffer)
+        states = qdp.encode(x, function, weights=w)
+        if refill:
+            buffer[:] = 0
+        return torch.autograd.grad(loss(states.cpu()), trained)
+
+    assert_same(gradient(refill=True), gradient(refill=False))
+
+
+NOT_HERMITIAN = {
+    "commutator": lambda: qml.commutator(X(0), Y(0)),
+    "product": lambda: X(0) @ Y(0),
+    "coefficient": lambda: qml.s_prod(torch.tensor(1 + 2j), Z(0)),
+    "gate": lambda: qml.S(0),
+    "sum": lambda: Z(0) + 1j * qml.Hermitian(np.diag([1.0, 2]), 0),
+}
+
+
+@LATER
+@pytest.mark.parametrize("shots", [None, 10])
+@pytest.mark.parametrize("statistic", [qml.expval, qml.var])
+@pytest.mark.parametrize("name", NOT_HERMITIAN)
+def test_an_observable_that_is_not_hermitian_is_refused(name, statistic, shots):
+    def circuit():
+        qml.RX(0.7, 0)
+        return statistic(NOT_HERMITIAN[name]())
+
+    with pytest.raises((DeviceError, ValueError), match="Hermitian"):
+        qml.set_shots(ours(circuit), shots)()
+
+
+@LATER
+def test_the_variance_of_many_terms_keeps_few_states(rng):
+    words = {"".join(letters) for letters in rng.choice(list("IXYZ"), (300, 6))}
+    hamiltonian = qml.dot(rng.normal(size=len(words)), list(map(qml.pauli.string_to_pauli_word, sorted(words))))
+
+    def circuit(x):
+        qml.AngleEmbedding(x, range(6))
+        return qml.var(hamiltonian)
+
+    x, kept = torch.tensor(rng.normal(size=(64, 6)), requires_grad=True), {}
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.setdefault(id(t), t), lambda t: t):
+        result = ours(circuit)(x)
+    assert sum({t.data_ptr(): t.nbytes for t in kept.values()}.values()) < 12 * 64 * 64 * 16
+    states = theirs(lambda: (qml.AngleEmbedding(x, range(6)), qml.state())[1])()
+    kets = states @ torch.tensor(qml.matrix(hamiltonian, range(6))).T
+    want = (kets.conj() * kets).real.sum(1) - (states.conj() * kets).real.sum(1) ** 2
+    assert_same(*((value, torch.autograd.grad(value.sum(), x)) for value in (result, want)), 1e-8)
+
+
+@LATER
+@pytest.mark.parametrize("settings", [{}, {"diff_method": "parameter-shift"}, {"shots": 10}], ids=str)
+def test_a_slice_of_a_result_can_be_changed_in_place(settings):
+    def circuit(t):
+        qml.RY(t, 0)
+        qml.CRY(t, [0, 1])
+        return qml.probs([0, 1])
+
+    def gradient(make):
+        t = torch.tensor(np.pi if "shots" in settings else 0.7, dtype=torch.float64, requires_grad=True)
+        probs = make(circuit, **settings)(t)
+        head = probs[:2]
+        head *= 3
+        return probs, torch.autograd.grad(probs[:3].sum(), t)
+
+    assert_same(gradient(ours)[: 2 - ("shots" in settings)], gradient(theirs)[: 2 - ("shots" in settings)])
+
+
+def test_a_controlled_product_with_a_batch_of_one():
+    def circuit(x):
+        qml.H(0)
+        qml.ctrl(qml.RY(0.4, 1) @ qml.RX(x, 1), 0)
+        return qml.state()
+
+    assert_same(ours(circuit)(np.array([0.3])), theirs(circuit)(0.3)[None])
+
+
+@pytest.mark.parametrize("kind", [qml.MottonenStatePreparation, qml.StatePrep, qml.MultiplexerStatePreparation])
+def test_a_preparation_inverted_twice_on_a_used_wire(kind, rng):
+    state = random_state(rng, 4)
+
+    def circuit():
+        scramble([0, 2])
+        qml.adjoint(qml.adjoint(kind(state, [0, 1])))
+        return qml.state()
+
+    assert_matches(circuit, wires=3)
+
+
+@LATER
+@pytest.mark.parametrize("name", ["angle", "zz-feature-map", "amplitude", "basis"])
+def test_a_numpy_batch_beside_torch_weights_on_another_device(name, rng):
+    def circuit(x, w):
+        QdpEmbedding(x, range(2), name)
+        qml.BasicEntanglerLayers(w, range(2))
+        return qml.probs([0, 1])
+
+    x, w = rng.integers(1, 4, size=3) if name == "basis" else rng.normal(size=(3, 2)), torch.ones(1, 2).double()
+    assert_same(theirs(circuit)(x, w), ours(circuit)(x, w))
+
+
+@pytest.mark.parametrize(
+    ("circuit", "shots"),
+    [
+        pytest.param(lambda: qml.classical_shadow(range(12)), 10**12, marks=LATER),
+        pytest.param(lambda: qml.shadow_expval(X(0) @ X(11)), 10**12, marks=LATER),
+        (lambda: (qml.pow(qml.QFT(range(16)), 0.5), qml.state())[1], None),
+        (lambda: (qml.evolve(X(0) + qml.prod(*map(Z, range(18))), 0.5), qml.state())[1], None),
+    ],
+    ids=["shadow", "shadow expval", "root", "evolution"],
+)
+def test_what_cannot_fit_is_refused_before_it_is_allocated(circuit, shots):
+    with pytest.raises(ValueError, match="GiB"):
+        qml.set_shots(ours(circuit), shots)()
