@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from qdp_plugins.layers import Layer, Word
+from qdp_plugins.layers import Layer, Word, mask_of
 from qdp_plugins.runtime.circuit import Numbers
 from qdp_plugins.runtime.target import Target
 
@@ -18,6 +18,20 @@ class Query(NamedTuple):
     words: tuple[Word, ...] = ()
     marginals: tuple[tuple[int, ...], ...] = ()  # the qubits of each
     reduced: tuple[tuple[int, ...], ...] = ()  # likewise
+
+    @property
+    def operators(self) -> list[Word]:
+        """For each measurement, the qubits where it has an X part and where a Z part. In the order of the fields."""
+        marginals = (Word(0, mask_of(qubits)) for qubits in self.marginals)
+        return [*self.words, *marginals, *(Word(mask, mask) for mask in map(mask_of, self.reduced))]
+
+    @property
+    def measured(self) -> Word:
+        """The union of the `operators`."""
+        x = z = 0
+        for operator in self.operators:
+            x, z = x | operator.x, z | operator.z
+        return Word(x, z)
 
 
 class Answers(NamedTuple):

@@ -1,0 +1,137 @@
+"""Layers as a flat list of single gates, fused in time that does not depend on the number of qubits."""
+
+from bisect import bisect, bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import Literal, NamedTuple, cast
+
+from qdp_plugins.layers import Angle, Dense, Flip, Gate, Layer, Local, Permute, Phase, Term, mask_of, qubits_of
+
+Kind = Literal["X", "Y", "Z", "H", "flip", "layer"]
+
+
+class Action(NamedTuple):
+    """One gate. Its kind says which.
+
+    "X", "Y": a rotation of one qubit. "H": a Hadamard gate.
+    "Z": a parity term on any number of qubits; on none, it is a global phase.
+    "flip": X on the first qubit, under the control of the second if there is one.
+    "layer": a layer that does not come apart, on these qubits. A Dense layer's controls follow its targets.
+    """
+
+    kind: Kind
+    qubits: tuple[int, ...]
+    angle: Angle | None = None
+    layer: Layer | None = None
+
+    @property
+    def turned(self) -> tuple[int, ...]:
+        """The qubits whose 0 and 1 it can mix. On the others it is diagonal."""
+        if self.kind == "layer":
+            return self.qubits[: len(self.layer.targets)] if isinstance(self.layer, Dense) else self.qubits
+        return () if self.kind == "Z" else self.qubits[:1]
+
+
+def to_actions(layers: Iterable[Layer]) -> list[Action]:
+    """The same unitary, with each `cx p cx` ladder as one parity term, and without gates that undo each other."""
+    fused = _Fused()
+    for layer in layers:
+        for action in _split(layer):
+            fused.add(action)
+    return [action for action in fused.actions if action is not None]
+
+
+def to_layers(actions: Iterable[Action]) -> tuple[Layer, ...]:
+    layers: list[Layer] = []
+    for kind, run in groupby(actions, key=lambda action: action.kind):
+        if kind == "layer":
+            layers += map(_placed, run)
+        elif kind == "flip":
+            layers.append(Permute(tuple(Flip(*action.qubits) for action in run)))
+        elif kind == "Z":
+            layers.append(Phase(tuple(Term(mask_of(action.qubits), cast(Angle, action.angle)) for action in run)))
+        else:
+            layers.append(Local(tuple(Gate(kind, action.qubits[0], action.angle or Angle(0.0)) for action in run)))
+    return tuple(layers)
+
+
+def _placed(action: Action) -> Layer:
+    """The action's layer, on the action's qubits."""
+    layer = action.layer
+    if isinstance(layer, Dense):
+        return replace(layer, targets=action.turned, controls=action.qubits[len(layer.targets) :])
+    assert layer is not None and not isinstance(layer, Local | Phase | Permute)
+    return replace(layer, qubits=action.qubits)
+
+
+def _split(layer: Layer) -> Iterator[Action]:
+    match layer:
+        case Local(gates):
+            for name, qubit, angle in gates:
+                yield Action(cast(Kind, name), (qubit,), None if name == "H" else angle)
+        case Phase(terms):
+            for mask, angle in terms:
+                yield Action("Z", tuple(qubits_of(mask)), angle)
+        case Permute(flips):
+            for target, control in flips:
+                yield Action("flip", (target,) if control is None else (target, control))
+        case Dense():
+            yield Action("layer", layer.targets + layer.controls, layer=layer)
+        case _:
+            yield Action("layer", layer.qubits, layer=layer)
+
+
+class _Fused:
+    """Takes actions in order. One that meets its own inverse leaves with it."""
+
+    def __init__(self) -> None:
+        self.actions: list[Action | None] = []
+        # For each qubit, the positions of the actions that turn it, and of those that are diagonal on it.
+        self.turns: defaultdict[int, list[int]] = defaultdict(list)
+        self.diagonals: defaultdict[int, list[int]] = defaultdict(list)
+
+    def add(self, action: Action) -> None:
+        if action.kind not in ("Z", "layer") and self._cancels(action):
+            return
+        position, turned = len(self.actions), action.turned
+        self.actions.append(action)
+        for qubit in turned:
+            self.turns[qubit].append(position)
+        for qubit in action.qubits[len(turned) :]:
+            self.diagonals[qubit].append(position)
+
+    def _cancels(self, action: Action) -> bool:
+        target, *controls = action.qubits
+        turns = self.turns[target]
+        if not turns or not _are_inverse(self._at(start := turns[-1]), action):
+            return False
+        between = self.diagonals[target][bisect(self.diagonals[target], start) :]
+        if controls:
+            (control,) = controls
+            is_turned = self.turns[control] and self.turns[control][-1] > start
+            if is_turned or any(self._at(position).kind != "Z" for position in between):
+                return False
+            for position in between:  # between two CNOTs, Z on the target is Z on both
+                term = self._at(position)
+                self.actions[position] = term._replace(qubits=tuple(sorted({*term.qubits} ^ {control})))
+                (_remove if control in term.qubits else insort)(self.diagonals[control], position)
+            _remove(self.diagonals[control], start)
+        elif between:
+            return False
+        self.actions[turns.pop()] = None
+        return True
+
+    def _at(self, position: int) -> Action:
+        return cast(Action, self.actions[position])
+
+
+def _are_inverse(first: Action, second: Action) -> bool:
+    if first.kind != second.kind or first.qubits != second.qubits:
+        return False
+    return first.angle is None or (not first.angle.slots and -first.angle == second.angle)
+
+
+def _remove(positions: list[int], position: int) -> None:
+    del positions[bisect_left(positions, position)]

@@ -1,0 +1,140 @@
+"""Computes trees of contractions in ordinary torch operations, which autograd differentiates to any order."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from qdp_plugins.routes import costs
+from qdp_plugins.routes.contraction.nodes import PAIRS, Node, in_order, work
+
+STACKED_INDICES = 8  # contractions over at most this many share a call with their like
+STACKED_ENTRIES = 1 << 13  # unless one has this many products for its rows, and the copy would cost more than a call
+FEWEST_LANES = 16  # rows that make elementwise arithmetic vectorise
+MOST_ELEMENTWISE = 12  # indices
+
+
+class Pattern(NamedTuple):
+    """A contraction, with its indices numbered from 0: the result's first, then those that are summed over."""
+
+    a: tuple[int, ...]
+    b: tuple[int, ...]
+    kept: int
+    summed: int
+
+
+class _Call(NamedTuple):
+    """Contractions of one pattern that do not depend on each other. Tensors go by their places in a list."""
+
+    pattern: Pattern
+    a: list[int]
+    b: list[int]
+    results: list[int]
+    spent: list[int]  # needed by no later call
+
+
+class Evaluation:
+    """How to get from some tensors to others."""
+
+    def __init__(self, given: Sequence[Node], results: Sequence[Node]) -> None:
+        joins = in_order(results, set(given))
+        self.nodes = [*given, *joins]
+        self.joins = joins
+        places = {node: place for place, node in enumerate(self.nodes)}
+        self.results = [places[node] for node in results]
+        self.calls = _calls(joins, places)
+        needed = set(self.results)
+        for call in reversed(self.calls):
+            call.spent.extend({*call.a, *call.b} - needed)
+            needed.update(call.spent)
+        self.most_indices = max((len(node.indices) for node in self.nodes), default=0)
+
+    def cost(self, workload: costs.Workload) -> float:
+        calls = costs.JOIN * len(self.calls) + costs.STACKED_JOIN * len(self.joins)
+        return calls + sum(work(node, workload) for node in self.joins)
+
+    def entries(self, rows: int, all_kept: bool) -> int:
+        """The most entries at a time in the results that have these axes of rows, for one row or pair of rows."""
+        sizes = [(node.rows == rows) << len(node.indices) for node in self.nodes]
+        live = peak = sum(sizes[: len(sizes) - len(self.joins)])
+        for call in self.calls:
+            live += sum(sizes[place] for place in call.results)
+            copies = sum(sizes[place] for place in call.a + call.b)
+            peak = max(peak, live + copies)
+            live += copies if all_kept else -sum(sizes[place] for place in call.spent)
+        return peak
+
+    def run(self, given: Sequence[Tensor]) -> list[Tensor]:
+        tensors = dict(enumerate(given))
+        for pattern, a, b, results, spent in self.calls:
+            lanes = max(tensors[a[0]].shape[-2:].numel(), tensors[b[0]].shape[-2:].numel())
+            if len(results) > 2 and lanes << pattern.kept + pattern.summed <= STACKED_ENTRIES:
+                stacks = (torch.stack([tensors[place] for place in side]) for side in (a, b))
+                tensors.update(zip(results, contract(_stacked(pattern), *stacks).unbind()))
+            else:
+                for first, second, result in zip(a, b, results):
+                    tensors[result] = contract(pattern, tensors[first], tensors[second])
+            for place in spent:
+                del tensors[place]
+        return [tensors[place] for place in self.results]
+
+
+def contract(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
+    """A short sum over many rows is quickest as elementwise arithmetic along the rows. The rest are matrix products."""
+    count = pattern.kept + pattern.summed
+    if pattern.summed > 2 or count > MOST_ELEMENTWISE or max(a.shape[-1], b.shape[-1]) < FEWEST_LANES:
+        return torch.einsum(_equation(pattern), a, b)
+    (x, y), *others = zip(_summands(a, pattern.a, pattern), _summands(b, pattern.b, pattern))
+    return reduce(lambda total, pair: total.addcmul(*pair), others, x * y)
+
+
+def _summands(tensor: Tensor, indices: tuple[int, ...], pattern: Pattern) -> Sequence[Tensor]:
+    """A view for each value of the summed indices, with an axis for each index of the result."""
+    new_axes, order = _alignment(indices, pattern.kept, pattern.summed)
+    views: Sequence[Tensor] = [tensor.view(new_axes + tensor.shape).permute(order)]
+    for _ in range(pattern.summed):
+        views = [half for view in views for half in view.unbind()]
+    return views
+
+
+@lru_cache(maxsize=4096)
+def _alignment(indices: tuple[int, ...], kept: int, summed: int) -> tuple[torch.Size, list[int]]:
+    axes = [*(index for index in range(kept) if index not in indices), *indices]
+    order = [axes.index(index) for index in [*range(kept, kept + summed), *range(kept)]]
+    return torch.Size([1] * (len(axes) - len(indices))), [*order, -2, -1]
+
+
+@lru_cache(maxsize=4096)
+def _equation(pattern: Pattern) -> str:
+    letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWX"
+    a, b, kept = ("".join(letters[index] for index in side) for side in (pattern.a, pattern.b, range(pattern.kept)))
+    return f"{a}YZ,{b}YZ->{kept}YZ"
+
+
+@lru_cache(maxsize=4096)
+def _stacked(pattern: Pattern) -> Pattern:
+    """With one more index in front of all three tensors."""
+    a, b = ((0, *(index + 1 for index in side)) for side in (pattern.a, pattern.b))
+    return Pattern(a, b, pattern.kept + 1, pattern.summed)
+
+
+def _calls(joins: Sequence[Node], places: dict[Node, int]) -> list[_Call]:
+    """Each contraction runs as early as it can, which brings the like ones of all the qubits together."""
+    levels: defaultdict[Node, int] = defaultdict(int)
+    calls: dict[tuple[int, Pattern, int, int, Node | None], _Call] = {}
+    for node in joins:
+        a, b = node.parts
+        level = levels[node] = 1 + max(levels[a], levels[b])
+        numbers = {index: k for k, index in enumerate(dict.fromkeys(node.indices + a.indices))}
+        sides = (tuple(map(numbers.__getitem__, side.indices)) for side in (a, b))
+        pattern = Pattern(next(sides), next(sides), len(node.indices), len(numbers) - len(node.indices))
+        alone = node if len(numbers) > STACKED_INDICES or node.rows == PAIRS else None
+        if (key := (level, pattern, a.rows, b.rows, alone)) not in calls:
+            calls[key] = _Call(pattern, [], [], [], [])
+        calls[key].a.append(places[a])
+        calls[key].b.append(places[b])
+        calls[key].results.append(places[node])
+    return [calls[key] for key in sorted(calls, key=lambda key: key[0])]

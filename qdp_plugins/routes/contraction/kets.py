@@ -1,0 +1,180 @@
+"""A circuit's state as a network. A gate that is diagonal on a qubit shares that qubit's index and makes no new one."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qdp_plugins.backends.constants import constant
+from qdp_plugins.bridges.torch.loading import initial_state
+from qdp_plugins.layers import Angle, Dense, Fourier, Layer, Load
+from qdp_plugins.passes.actions import Action
+from qdp_plugins.routes.angles import AngleTable
+from qdp_plugins.routes.contraction.evaluation import Evaluation
+from qdp_plugins.routes.contraction.nodes import ROWS, SHARED, Node
+from qdp_plugins.routes.contraction.orders import absorbed
+from qdp_plugins.runtime.circuit import Numbers
+from qdp_plugins.runtime.target import Target
+
+PAULIS = {
+    "I": np.eye(2),
+    "X": np.array([[0, 1], [1, 0]]),
+    "Y": np.array([[0, -1j], [1j, 0]]),
+    "Z": np.diag([1, -1]),
+}
+SIGNS = np.array([[1, 1], [1, -1]])
+FIXED = {
+    "zero": np.array([1, 0]),
+    "H": SIGNS / math.sqrt(2),
+    "flip": PAULIS["X"],
+    "controlled flip": np.stack([PAULIS["I"], PAULIS["X"]]),
+    "signs": SIGNS,
+}
+# A rotation is cos(angle / 2) times the first of these, minus i sin(angle / 2) times the second.
+ROTATIONS = {
+    "X": (PAULIS["I"], PAULIS["X"]),
+    "Y": (PAULIS["I"], PAULIS["Y"]),
+    "Z": (np.ones(2), SIGNS[1]),
+    "ZZ": (np.ones((2, 2)), np.outer(SIGNS[1], SIGNS[1])),
+    "choice": (np.array([1, 0]), np.array([0, 1])),  # between 1 and a long parity, by an index of its own
+}
+
+
+class _Rotations(NamedTuple):
+    name: str
+    nodes: list[Node]
+    angles: AngleTable
+
+
+class Ket:
+    """The `sites` contract to the state, which has the index `ends[q]` for each qubit q."""
+
+    def __init__(self, qubits: Iterable[int], actions: Iterable[Action]) -> None:
+        self.ends: dict[int, int] = {}
+        self.qubits: dict[int, int] = {}  # of each index that belongs to one
+        self._indices = count()
+        self._leaves: list[Node] = []
+        self._fixed: defaultdict[str, list[Node]] = defaultdict(list)
+        self._turns: defaultdict[tuple[str, bool], dict[Node, Angle]] = defaultdict(dict)
+        self._layers: dict[Node, Layer] = {}
+        phases = []
+        for action in actions:
+            if action.qubits:
+                self._add(action)
+            elif action.angle is not None:
+                phases.append(action.angle)
+        for qubit in qubits:
+            self._end(qubit)
+        self._phases = AngleTable(phases) if phases else None
+        self._rotations = [
+            _Rotations(name, list(turns), AngleTable(list(turns.values()))) for (name, _), turns in self._turns.items()
+        ]
+        given = [
+            *(node for nodes in self._fixed.values() for node in nodes),
+            *(node for rotations in self._rotations for node in rotations.nodes),
+            *self._layers,
+        ]
+        results = absorbed(self._leaves, self.ends.values())
+        self.evaluation = Evaluation(given, results)
+        self.sites = [Node(node.indices, node.rows) for node in results]
+        if self._phases is not None:
+            self.sites.append(Node((), ROWS if self._phases.is_per_row else SHARED))
+
+    @staticmethod
+    def can_hold(action: Action, limit: int) -> bool:
+        """Whether the action has a tensor, of at most `limit` indices."""
+        if action.layer is None:
+            return True
+        size = len(action.qubits) + (0 if isinstance(action.layer, Load) else len(action.turned))
+        return isinstance(action.layer, Load | Fourier | Dense) and size <= limit
+
+    def evaluate(self, numbers: Numbers, target: Target) -> list[Tensor]:
+        """The sites' tensors."""
+        device, leaves = target.device, []
+        for name, nodes in self._fixed.items():
+            leaves += [fixed_tensor(FIXED[name], device)] * len(nodes)
+        for name, _, angles in self._rotations:
+            leaves += _rotation_tensors(name, angles.evaluate(numbers, device))
+        for node, layer in self._layers.items():
+            entries = _layer_entries(layer, numbers, target._replace(dtype=torch.complex128))
+            entries = entries.expand(numbers.rows if node.rows else 1, -1)
+            leaves.append(entries.T.reshape(*[2] * len(node.indices), 1, len(entries)))
+        sites = self.evaluation.run(leaves)
+        if self._phases is not None:
+            sites.append(torch.exp(-0.5j * self._phases.evaluate(numbers, device).sum(1))[None])
+        return sites
+
+    def _add(self, action: Action) -> None:
+        kind, qubits, angle, layer = action
+        if kind == "Z" and len(qubits) > 2:
+            choice = next(self._indices)
+            self._add_rotation("choice", (choice,), angle)
+            for qubit in qubits:
+                self._fixed["signs"].append(self._leaf((choice, self._end(qubit))))
+            return
+        # Axes go from the highest bit to the lowest: the diagonal qubits, the turned ones after, and those before.
+        turned = action.turned[::-1]
+        diagonal = [self._end(qubit) for qubit in qubits[len(turned) :][::-1]]
+        before = [] if isinstance(layer, Load) else [self._end(qubit) for qubit in turned]
+        indices = (*diagonal, *map(self._advance, turned), *before)
+        if layer is not None:
+            self._layers[self._leaf(indices, not isinstance(layer, Fourier))] = layer
+        elif angle is not None:
+            self._add_rotation(kind * len(qubits), indices, angle)
+        else:
+            self._fixed["controlled flip" if diagonal else kind].append(self._leaf(indices))
+
+    def _add_rotation(self, name: str, indices: tuple[int, ...], angle: Any) -> None:
+        per_row = angle.per_row
+        self._turns[name, per_row][self._leaf(indices, per_row)] = angle
+
+    def _leaf(self, indices: tuple[int, ...], per_row: bool = False) -> Node:
+        self._leaves.append(node := Node(indices, ROWS if per_row else SHARED))
+        return node
+
+    def _end(self, qubit: int) -> int:
+        if qubit not in self.ends:
+            self._fixed["zero"].append(self._leaf((self._advance(qubit),)))
+        return self.ends[qubit]
+
+    def _advance(self, qubit: int) -> int:
+        index = self.ends[qubit] = next(self._indices)
+        self.qubits[index] = qubit
+        return index
+
+
+def fixed_tensor(entries: np.ndarray, device: torch.device) -> Tensor:
+    return constant(entries[..., None, None], np.complex128, device)
+
+
+def _rotation_tensors(name: str, angles: Tensor) -> Sequence[Tensor]:
+    """One for each column of the [rows or 1, count] angles."""
+    still, moved = ROTATIONS[name]
+    half = (0.5 * angles.T).contiguous().view(angles.shape[1], *[1] * (still.ndim + 1), len(angles))
+    parts = zip((half.cos(), half.sin()), (still, -1j * moved))
+    return reduce(torch.add, (part * fixed_tensor(entries, angles.device) for part, entries in parts)).unbind()
+
+
+def _layer_entries(layer: Layer, numbers: Numbers, target: Target) -> Tensor:
+    """[rows or 1, entries]."""
+    if isinstance(layer, Load):
+        width = len(layer.qubits)
+        return initial_state([replace(layer, qubits=tuple(range(width)))], numbers.operands, width, target)
+    if isinstance(layer, Fourier):
+        identity = torch.eye(1 << len(layer.qubits), dtype=target.dtype, device=target.device)
+        return (torch.fft.fft if layer.inverse else torch.fft.ifft)(identity, norm="ortho").reshape(1, -1)
+    assert isinstance(layer, Dense)
+    matrix = numbers.operands[layer.operand].to(target.device, target.dtype)
+    matrix = matrix.mH if layer.adjoint else matrix
+    if layer.controls:
+        chosen = torch.arange(1 << len(layer.controls), device=target.device) == layer.control_value
+        identity = torch.eye(matrix.shape[1], dtype=target.dtype, device=target.device)
+        matrix = matrix[:, None].where(chosen[:, None, None], identity)
+    return matrix.flatten(1)
