@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,23 @@ def density_matrix(states: Tensor, qubits: Sequence[int]) -> Tensor:
     """[rows, 2^k, 2^k]."""
     grouped = to_last(states, tuple(qubits))
     return matmul(grouped.mT, grouped.conj())
+
+
+def uniform(shape: tuple[int, ...], rng: np.random.Generator, device: torch.device) -> Tensor:
+    """float64 numbers from 0 to 1, drawn on the device."""
+    if device.type == "cpu":
+        return torch.from_numpy(rng.random(shape))
+    generator = torch.Generator(device).manual_seed(int(rng.integers(1 << 63)))
+    return torch.rand(shape, dtype=torch.float64, device=device, generator=generator)
+
+
+def draw_outcomes(weights: Tensor, shots: int, rng: np.random.Generator) -> Tensor:
+    """[rows, shots], from [rows, outcomes] weights whose rows need not sum to 1. A row with NaN in it draws -1."""
+    edges = _running_sums(weights.detach().clamp(min=0))
+    points = uniform((len(edges), shots), rng, edges.device).mul_(edges[:, -1:])
+    # An outcome of weight 0 has an empty interval, so it is never drawn.
+    outcomes = torch.searchsorted(edges, points, right=True).clamp_(max=edges.shape[1] - 1)
+    return outcomes.masked_fill_(edges[:, -1:].isnan(), -1)
 
 
 def sample(weights: Tensor, shots: int, generator: torch.Generator) -> Tensor:
