@@ -5,6 +5,8 @@ import os
 import pytest
 import torch
 
+from qdp_plugins import caches
+from qdp_plugins.routes import choice
 from qdp_plugins.runtime import target
 
 ON_GPU = torch.cuda.is_available()
@@ -35,3 +37,15 @@ def small_tiles(monkeypatch):
 @pytest.fixture
 def device():
     return target.default_device()
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Call it with "states", "cones" or "contraction" to take that route, whatever it costs."""
+
+    def choose(route):
+        monkeypatch.setattr(choice, "forced", route)
+        caches.empty_caches()
+
+    yield choose
+    caches.empty_caches()

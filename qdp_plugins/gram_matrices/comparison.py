@@ -33,7 +33,7 @@ class _Compare(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, y = ctx.saved_tensors
         rows, entries = CPU_BLOCK if x.is_cpu else GPU_BLOCK
-        step = min(rows, 1 + math.isqrt(entries // ctx.space.pair_entries))
+        step = min(rows, 1 + math.isqrt(max(entries, ctx.space.block_entries) // ctx.space.pair_entries))
         xs, ys = x.split(step), (x if y is None else y).split(step)
         x_grads: list[Any] = [0] * len(xs)
         y_grads: list[Any] = x_grads if y is None else [0] * len(ys)

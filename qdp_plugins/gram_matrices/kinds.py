@@ -9,11 +9,12 @@ from torch import Tensor
 
 from qdp_plugins.backends.tensors import matmul, squares
 from qdp_plugins.backends.torch.gram import by_strips
-from qdp_plugins.bridges.torch.execution import compute_states, measure_in_chunks, product_factors
-from qdp_plugins.layers import Word
+from qdp_plugins.bridges.torch.execution import compute_states, product_factors
+from qdp_plugins.gram_matrices.wide import bloch_route
 from qdp_plugins.planning.fused import Block
-from qdp_plugins.planning.planner import Plan, make_plan
-from qdp_plugins.runtime import memory
+from qdp_plugins.planning.planner import Plan
+from qdp_plugins.routes.cones import product
+from qdp_plugins.routes.contraction import Overlaps
 from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.runtime.target import Target
 
@@ -29,6 +30,7 @@ class Space(NamedTuple):
     plain: Callable[[Tensor, Tensor], Tensor]  # the same values, in operations that autograd can follow
     row_bytes: int  # of a point
     pair_entries: int = 1  # how many numbers `plain` holds for each pair of points
+    block_entries: int = 0  # how many it should be given room for, if more than usual
 
 
 def state_space(num_qubits: int, target: Target, squared: bool) -> Space:
@@ -37,24 +39,37 @@ def state_space(num_qubits: int, target: Target, squared: bool) -> Space:
         return squares(overlaps) if squared else overlaps
 
     compare = partial(target.backend.state_gram, squared=squared)
-    return Space(partial(compute_states, target=target), compare, plain, state_bytes(num_qubits, target))
+    return Space(partial(compute_states, target=target), compare, plain, target.dtype.itemsize << num_qubits)
 
 
 def product_space(plan: Plan, target: Target, squared: bool) -> Space:
     """An overlap of product states is the product of their factors' overlaps."""
 
     def plain(x: Tensor, y: Tensor) -> Tensor:
-        factors = x.transpose(0, 1).conj() @ y.permute(1, 2, 0)
-        while len(factors) > 1:  # by halves, since the gradient of `prod` divides by factors that may be 0
-            low, high, *odd = factors.split(len(factors) // 2)
-            factors = torch.cat([low * high, *odd]) if odd else low * high
-        return squares(factors[0]) if squared else factors[0]
+        overlaps = product(x.transpose(0, 1).conj() @ y.permute(1, 2, 0))
+        return squares(overlaps) if squared else overlaps
 
     embed, compare = (
         partial(_from_factors, _grouped, target=target),
         partial(target.backend.product_gram, squared=squared),
     )
     return Space(embed, compare, plain, _product_bytes(plan), -(-plan.num_qubits // GROUP_QUBITS))
+
+
+def contracted_space(overlaps: Overlaps, bra: Plan, target: Target, squared: bool) -> Space:
+    """A point is the small tensors of a state's network. Circuits with the plan `bra` give the matrix's rows."""
+
+    def embed(circuit: Circuit) -> Tensor:
+        return overlaps.points(overlaps.bra if circuit.plan is bra else overlaps.ket, circuit.numbers, target)
+
+    def plain(x: Tensor, y: Tensor) -> Tensor:
+        return squares(overlaps.between(x, y)) if squared else overlaps.between(x, y)
+
+    def compare(x: Tensor, y: Tensor | None) -> Tensor:
+        return by_strips(overlaps.between, x, y, torch.float64 if squared else torch.complex128)
+
+    # A block of the backward pass takes hundreds of calls, so it has to be far larger than the cache.
+    return Space(embed, compare, plain, overlaps.row_bytes, overlaps.pair_entries, block_entries=1 << 25)
 
 
 def projected_space(plan: Plan, embed: Callable[[Circuit], Tensor], gamma: float) -> Space:
@@ -71,21 +86,13 @@ def projected_space(plan: Plan, embed: Callable[[Circuit], Tensor], gamma: float
     return Space(embed, compare, lambda x, y: root(x, y).square(), row_bytes)
 
 
-def bloch_vectors(circuit: Circuit, target: Target) -> Tensor:
-    """[rows, 3n] float64: <X> of each qubit, then <Y>, then <Z>."""
-    plan = circuit.plan
-    if plan.is_product:
+def bloch_vectors(circuit: Circuit, rows: int, target: Target) -> Tensor:
+    """[rows, 3n] float64: <X> of each qubit, then <Y>, then <Z>. The route is the one for `rows` rows in all."""
+    if circuit.plan.is_product:
         return _from_factors(_bloch_vectors, circuit, target)
-    if "bloch" not in plan.derived:
-        words = [Word(x << k, z << k) for x, z in ((1, 0), (1, 1), (0, 1)) for k in range(plan.num_qubits)]
-        plan.derived["bloch"] = make_plan(plan.num_qubits, plan.layers, words, states=False)
-    measuring = circuit._replace(plan=plan.derived["bloch"])
-    return measure_in_chunks(measuring, target, lambda outcome: [outcome.expectations])[0].double()
-
-
-def state_bytes(num_qubits: int, target: Target) -> int:
-    memory.require_width(num_qubits)
-    return target.dtype.itemsize << num_qubits
+    expectations = bloch_route(circuit.plan, rows, target.device).run(circuit.numbers, target).expectations
+    assert expectations is not None
+    return expectations.double()
 
 
 def _product_bytes(plan: Plan) -> int:

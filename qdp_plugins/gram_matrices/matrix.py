@@ -1,16 +1,17 @@
 """A kernel matrix between the rows of two circuits."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from qdp_plugins.gram_matrices import kinds
+from qdp_plugins.gram_matrices import kinds, wide
 from qdp_plugins.gram_matrices.assembly import Assembly
 from qdp_plugins.gram_matrices.comparison import compare
+from qdp_plugins.gram_matrices.kept import kept_points
 from qdp_plugins.gram_matrices.norms import require_unit_states
 from qdp_plugins.gram_matrices.ranks import Ranks
 from qdp_plugins.gram_matrices.tiles import Tile, band_height, bands, tiling
@@ -49,24 +50,41 @@ class Gram:
         self.traced = is_traced(*(tensor for circuit in self.circuits for tensor in circuit.tensors))
         self._check_request()
 
-        n, product = x.plan.num_qubits, all(circuit.plan.is_product for circuit in self.circuits)
+        self.circuits = wide.without_idle_qubits(self.circuits)
+        self.ranks.require_same(self.circuits, kind, gamma, target.dtype, self.traced)
+
+        bra, ket = self.circuits[0].plan, self.circuits[-1].plan
+        product, squared, rows = bra.is_product and ket.is_product, kind == "fidelity", max(self.shape)
         # Projecting states leaves so little that it is done once, beforehand, and not again for each band.
         self.projects_first = kind == "projected" and not product
+        self.method: Hashable  # tells this way of making points from the others
         if kind == "projected":
-            embed = partial(kinds.bloch_vectors, target=target) if product else _stored_points
-            self.space = kinds.projected_space(x.plan, embed, gamma)
+            for plan in () if product else (bra, ket):
+                wide.bloch_route(plan, rows, target.device)  # refuses now, if it must
+            embed = partial(kinds.bloch_vectors, rows=rows, target=target)
+            self.space, self.method = kinds.projected_space(bra, embed, gamma), kind
         elif product:
-            self.space = kinds.product_space(x.plan, target, squared=kind == "fidelity")
+            self.space, self.method = kinds.product_space(bra, target, squared), "product"
+        elif overlaps := wide.contracted_overlaps(bra, ket, rows, target.device):
+            self.space, self.method = (
+                kinds.contracted_space(overlaps, bra, target, squared),
+                frozenset(overlaps.ket.ends),
+            )
         else:
-            self.space = kinds.state_space(n, target, squared=kind == "fidelity")
-        self.ranks.require_same(self.circuits, kind, gamma, target.dtype, self.traced)
+            self.space, self.method = kinds.state_space(ket.num_qubits, target, squared), "states"
         self.height = self._band_height(self.space.row_bytes)
-        self.projection_height = self._band_height(kinds.state_bytes(n, target)) if self.projects_first else 0
+        self.kept: Tensor | None = None  # the points of the first columns
 
     def compute(self) -> Tensor:
         for circuit in self.circuits if self.validate else ():
             require_unit_states(circuit)
-        circuits = [self._projected(circuit) for circuit in self.circuits] if self.projects_first else self.circuits
+        if not self.traced:
+            columns, embed, device = self.circuits[-1], self.space.embed, self.target.device
+            method = self.method, columns.plan.num_qubits, self.target
+            self.kept = kept_points(columns, method, embed, self.space.row_bytes, device, len(self.circuits) == 1)
+        circuits = self.circuits
+        if self.projects_first:
+            circuits = [self._projected(side) for side in range(len(circuits))]
         symmetric = len(circuits) == 1
         tiles = tiling(self.shape[0], None if symmetric else self.shape[1], self.height)
         assembly = Assembly(circuits, self._tiles, tiles, self.shape, self.dtype, self.home, self.ranks, symmetric)
@@ -103,25 +121,38 @@ class Gram:
             height = min(height, max(1, math.isqrt(pairs // (TILES_PER_RANK * self.ranks.size))))
         return min(self.ranks.exchange(height))
 
-    def _projected(self, circuit: Circuit) -> Circuit:
+    def _embed(self, circuit: Circuit, side: int, rows: slice) -> Tensor:
+        """The points of some rows of x, which is side 0, or of y."""
+        kept = self.kept if side == len(self.circuits) - 1 else None
+        if kept is None or rows.start >= len(kept):
+            return self.space.embed(circuit.take(rows))
+        if rows.stop <= len(kept):
+            return kept[rows]
+        return torch.cat([kept[rows], self.space.embed(circuit.take(slice(len(kept), rows.stop)))])
+
+    def _projected(self, side: int) -> Circuit:
         """The same rows, with their Bloch vectors in the place of their values."""
 
         def vectors(circuits: Sequence[Circuit], tiles: Sequence[Tile]) -> Iterator[Tensor]:
-            return (kinds.bloch_vectors(circuits[0].take(tile.rows), self.target) for tile in tiles)
+            return (self._embed(circuits[0], side, tile.rows) for tile in tiles)
 
+        circuit = self.circuits[side]
         shape = circuit.rows, 3 * circuit.plan.num_qubits
-        tiles = [Tile(rows, slice(0, shape[1])) for rows in bands(circuit.rows, self.projection_height)]
+        tiles = [Tile(rows, slice(0, shape[1])) for rows in bands(circuit.rows, self.height)]
         assembly = Assembly([circuit], vectors, tiles, shape, torch.float64, self.target.device, self.ranks)
         return Circuit(circuit.plan, circuit.rows, per_row=assembly.run())
 
     def _tiles(self, circuits: Sequence[Circuit], tiles: Sequence[Tile]) -> Iterator[Tensor]:
+        def points(side: int, rows: slice) -> Any:
+            return circuits[side].take(rows).per_row if self.projects_first else self._embed(circuits[side], side, rows)
+
         band: Any = None
         for k, (rows, columns) in enumerate(tiles):
             if k == 0 or rows != tiles[k - 1].rows:
                 del band  # before its successor takes memory
-                band = self.space.embed(circuits[0].take(rows))
+                band = points(0, rows)
             on_diagonal = len(circuits) == 1 and rows == columns
-            yield self._tile(band, None if on_diagonal else self.space.embed(circuits[-1].take(columns)), tiles[k])
+            yield self._tile(band, None if on_diagonal else points(len(circuits) - 1, columns), tiles[k])
 
     def _tile(self, x: Tensor, y: Tensor | None, tile: Tile) -> Tensor:
         values = compare(self.space, x, y)
@@ -135,7 +166,3 @@ class Gram:
                 "Rescale the features, or check the weights and any function of yours."
             )
         return values
-
-
-def _stored_points(circuit: Circuit) -> Any:
-    return circuit.per_row

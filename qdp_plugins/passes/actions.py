@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from qdp_plugins.layers import Angle, Dense, Flip, Gate, Layer, Local, Permute, Phase, Term, mask_of, qubits_of
+from qdp_plugins.layers.noise import Superoperator
 
 Kind = Literal["X", "Y", "Z", "H", "flip", "layer"]
 
@@ -18,24 +19,24 @@ class Action(NamedTuple):
     "X", "Y": a rotation of one qubit. "H": a Hadamard gate.
     "Z": a parity term on any number of qubits; on none, it is a global phase.
     "flip": X on the first qubit, under the control of the second if there is one.
-    "layer": a layer that does not come apart, on these qubits. A Dense layer's controls follow its targets.
+    "layer": a layer that does not come apart, on these qubits. Any controls follow the targets.
     """
 
     kind: Kind
     qubits: tuple[int, ...]
     angle: Angle | None = None
-    layer: Layer | None = None
+    layer: Layer | Superoperator | None = None
 
     @property
     def turned(self) -> tuple[int, ...]:
         """The qubits whose 0 and 1 it can mix. On the others it is diagonal."""
-        if self.kind == "layer":
-            return self.qubits[: len(self.layer.targets)] if isinstance(self.layer, Dense) else self.qubits
-        return () if self.kind == "Z" else self.qubits[:1]
+        if self.layer is None:
+            return () if self.kind == "Z" else self.qubits[:1]
+        return self.qubits[: len(self.layer.targets)] if isinstance(self.layer, Dense | Superoperator) else self.qubits
 
 
 def to_actions(layers: Iterable[Layer]) -> list[Action]:
-    """The same unitary, with each `cx p cx` ladder as one parity term, and without gates that undo each other."""
+    """The same circuit, with each `cx p cx` ladder as one parity term, and without gates that undo each other."""
     fused = _Fused()
     for layer in layers:
         for action in _split(layer):
@@ -57,16 +58,16 @@ def to_layers(actions: Iterable[Action]) -> tuple[Layer, ...]:
     return tuple(layers)
 
 
-def _placed(action: Action) -> Layer:
+def _placed(action: Action) -> Any:
     """The action's layer, on the action's qubits."""
     layer = action.layer
-    if isinstance(layer, Dense):
+    if isinstance(layer, Dense | Superoperator):
         return replace(layer, targets=action.turned, controls=action.qubits[len(layer.targets) :])
     assert layer is not None and not isinstance(layer, Local | Phase | Permute)
     return replace(layer, qubits=action.qubits)
 
 
-def _split(layer: Layer) -> Iterator[Action]:
+def _split(layer: Layer | Superoperator) -> Iterator[Action]:
     match layer:
         case Local(gates):
             for name, qubit, angle in gates:
@@ -77,7 +78,7 @@ def _split(layer: Layer) -> Iterator[Action]:
         case Permute(flips):
             for target, control in flips:
                 yield Action("flip", (target,) if control is None else (target, control))
-        case Dense():
+        case Dense() | Superoperator():
             yield Action("layer", layer.targets + layer.controls, layer=layer)
         case _:
             yield Action("layer", layer.qubits, layer=layer)

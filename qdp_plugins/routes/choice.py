@@ -6,8 +6,10 @@ from typing import Literal
 
 import torch
 
-from qdp_plugins.passes.actions import Action
+from qdp_plugins.layers import Layer
+from qdp_plugins.passes.actions import Action, to_actions
 from qdp_plugins.routes import costs
+from qdp_plugins.routes.contraction import Overlaps, plan_overlaps
 from qdp_plugins.routes.contraction.nodes import MOST_INDICES
 from qdp_plugins.routes.grouping import WORD_GATES, Batch, Group, as_route, batched, joined, merged
 from qdp_plugins.routes.parts import Parts
@@ -52,6 +54,34 @@ def choose_route(
     if query.num_qubits <= widest and GAIN * _cost(batches) > costs.LAUNCH + whole and not forced:
         return None
     return as_route(parts, batches)
+
+
+def choose_overlaps(
+    num_qubits: int, bra: Sequence[Layer], ket: Sequence[Layer], rows: int, device: torch.device
+) -> Overlaps | None:
+    """A contraction for the overlaps of `rows` states with as many others, or None if state vectors are cheaper.
+
+    Raises:
+        TooLargeError: if neither can hold the circuits.
+    """
+    if forced in ("states", "cones") or (num_qubits <= NARROW_BITS and not forced):
+        return None
+    workload = costs.Workload(max(1, rows), device.type == "cuda")
+    kets = to_actions(ket)
+    bras = kets if bra is ket else to_actions(bra)
+    widest = widest_state(num_qubits, 1, device)
+    if forced or num_qubits > widest:
+        if (overlaps := plan_overlaps(num_qubits, bras, kets, workload)) is None:
+            raise _too_large(
+                f"An overlap needs all {num_qubits} qubits at once, where at most {widest} fit in memory",
+                "Use fewer layers or sparser entanglement, or the projected kernel, which needs only light cones",
+            )
+        return overlaps
+    on_states = workload.state(num_qubits, len(bras) + len(kets) + costs.OVERLAP_GATES * rows)
+    if not worth_contracting(kets, num_qubits, on_states, num_qubits):
+        return None
+    overlaps = plan_overlaps(num_qubits, bras, kets, workload, min(num_qubits, MOST_INDICES))
+    return overlaps if overlaps and GAIN * overlaps.cost(workload) < on_states else None
 
 
 def widest_state(num_qubits: int, bits_per_qubit: int, device: torch.device) -> int:
@@ -135,11 +165,15 @@ class _Search:
         if measured > 2:
             remedy = f"It is that of a measurement of {measured} qubits at once: use local observables, or fewer layers"
         noise = " under noise" if self.workload.bits_per_qubit > 1 else ""
-        raise memory.TooLargeError(
-            f"This circuit cannot be simulated exactly. Its widest light cone has {cone.width} of its "
-            f"{self.parts.query.num_qubits} qubits, where at most {self.widest} fit in memory{noise}, and it is too "
-            f"entangled to contract. {remedy}. Otherwise use an approximate simulator, such as matrix product states."
-        )
+        found = f"The widest light cone has {cone.width} of the {self.parts.query.num_qubits} qubits"
+        raise _too_large(f"{found}, where at most {self.widest} fit in memory{noise}", remedy)
+
+
+def _too_large(reason: str, remedy: str) -> memory.TooLargeError:
+    return memory.TooLargeError(
+        f"This circuit is too large to simulate exactly. {reason}, and it is too entangled to contract. {remedy}. "
+        "Otherwise use an approximate simulator, such as one of matrix product states."
+    )
 
 
 def _cost(batches: Sequence[Batch]) -> float:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 LAUNCH = 200_000  # to run one narrow query, whatever its size
 GATE = 10  # for each row, to find a gate's numbers
 AMPLITUDE = 0.3  # for each row, gate and amplitude
+OVERLAP_GATES = 0.3  # comparing two states takes as long as this many gates on one
 
 JOIN = 20_000  # to contract two tensors, whatever their size
 STACKED_JOIN = 3_000  # when like contractions share a call

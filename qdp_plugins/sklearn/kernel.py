@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qdp_plugins.api.gram import gram
 from qdp_plugins.encodings.options import one_of
+from qdp_plugins.gram_matrices import keeping_for
 
 FLOATS = [np.float64, np.float32]
 
@@ -71,15 +72,15 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         """The kernel matrix. For Gaussian processes, `eval_gradient` adds its gradient for no hyperparameters."""
         one_of("kind", self.kind, ("fidelity", "projected"))  # scikit-learn has no use for complex overlaps
         given = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
-        with torch.no_grad():
+        with torch.no_grad(), keeping_for(self):
             matrix = gram(X, Y, **given | {"encoding": self.encoding})
         matrix = matrix.numpy(force=True) if isinstance(matrix, torch.Tensor) else matrix
         return (matrix, np.empty((*matrix.shape, 0))) if eval_gradient else matrix
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Keeps a copy of the rows."""
+        """Keeps a copy of the rows, and as many of their states as a memory bound allows."""
         X = validate_data(self, X, dtype=FLOATS, copy=True)
-        self(X, X[:0])  # checks the settings and the rows, and computes nothing
+        self(X[:0], X)  # checks the settings and the rows, and compares nothing
         self.X_fit_, self._n_features_out = X, len(X)
         return self
 

@@ -275,7 +275,7 @@ GOOD, SPOILT = features(4), features(4) * [[1], [1], [math.nan], [1]]
         ({"gamma": 2}, "gamma belongs to the projected kernel"),
         ({"gamma": -1, "kind": "projected"}, "gamma must be above 0"),
         ({"gamma": math.nan, "kind": "projected"}, "gamma must be a finite"),
-        ({"x": features(2, 39), "encoding": "iqp-embedding"}, "GiB .* is available"),
+        ({"x": features(2, 39), "encoding": "iqp-embedding", "n_repeats": 2}, "all 39 qubits.* fewer layers"),
         ({"x": np.broadcast_to(math.nan, (10**7, 3))}, "10,000,000 x 10,000,000 kernel matrix needs .* GiB"),
         ({"out": np.zeros((4, 3))}, r"real array of shape \[4, 4\]"),
         ({"out": np.zeros((4, 4)), "kind": "overlap"}, "must be a complex array"),

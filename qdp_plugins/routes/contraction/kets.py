@@ -15,6 +15,7 @@ from torch import Tensor
 from qdp_plugins.backends.constants import constant
 from qdp_plugins.bridges.torch.loading import initial_state
 from qdp_plugins.layers import Angle, Dense, Fourier, Layer, Load
+from qdp_plugins.layers.noise import Superoperator
 from qdp_plugins.passes.actions import Action
 from qdp_plugins.routes.angles import AngleTable
 from qdp_plugins.routes.contraction.evaluation import Evaluation
@@ -53,12 +54,22 @@ class _Rotations(NamedTuple):
     angles: AngleTable
 
 
+class Gap(NamedTuple):
+    """Where a channel interrupts the ket. Each list of indices goes from the highest bit to the lowest."""
+
+    channel: Superoperator
+    controls: list[int]
+    after: list[int]
+    before: list[int]
+
+
 class Ket:
-    """The `sites` contract to the state, which has the index `ends[q]` for each qubit q."""
+    """Without `gaps`, the `sites` contract to the state, which has the index `ends[q]` for each qubit q."""
 
     def __init__(self, qubits: Iterable[int], actions: Iterable[Action]) -> None:
         self.ends: dict[int, int] = {}
         self.qubits: dict[int, int] = {}  # of each index that belongs to one
+        self.gaps: list[Gap] = []
         self._indices = count()
         self._leaves: list[Node] = []
         self._fixed: defaultdict[str, list[Node]] = defaultdict(list)
@@ -81,7 +92,8 @@ class Ket:
             *(node for rotations in self._rotations for node in rotations.nodes),
             *self._layers,
         ]
-        results = absorbed(self._leaves, self.ends.values())
+        self.at_gaps = {index for gap in self.gaps for index in gap.controls + gap.after + gap.before}
+        results = absorbed(self._leaves, {*self.ends.values(), *self.at_gaps})
         self.evaluation = Evaluation(given, results)
         self.sites = [Node(node.indices, node.rows) for node in results]
         if self._phases is not None:
@@ -90,10 +102,8 @@ class Ket:
     @staticmethod
     def can_hold(action: Action, limit: int) -> bool:
         """Whether the action has a tensor, of at most `limit` indices."""
-        if action.layer is None:
-            return True
         size = len(action.qubits) + (0 if isinstance(action.layer, Load) else len(action.turned))
-        return isinstance(action.layer, Load | Fourier | Dense) and size <= limit
+        return action.layer is None or size * (2 if isinstance(action.layer, Superoperator) else 1) <= limit
 
     def evaluate(self, numbers: Numbers, target: Target) -> list[Tensor]:
         """The sites' tensors."""
@@ -102,10 +112,7 @@ class Ket:
             leaves += [fixed_tensor(FIXED[name], device)] * len(nodes)
         for name, _, angles in self._rotations:
             leaves += _rotation_tensors(name, angles.evaluate(numbers, device))
-        for node, layer in self._layers.items():
-            entries = _layer_entries(layer, numbers, target._replace(dtype=torch.complex128))
-            entries = entries.expand(numbers.rows if node.rows else 1, -1)
-            leaves.append(entries.T.reshape(*[2] * len(node.indices), 1, len(entries)))
+        leaves += [layer_tensor(layer, node, numbers, target) for node, layer in self._layers.items()]
         sites = self.evaluation.run(leaves)
         if self._phases is not None:
             sites.append(torch.exp(-0.5j * self._phases.evaluate(numbers, device).sum(1))[None])
@@ -123,8 +130,11 @@ class Ket:
         turned = action.turned[::-1]
         diagonal = [self._end(qubit) for qubit in qubits[len(turned) :][::-1]]
         before = [] if isinstance(layer, Load) else [self._end(qubit) for qubit in turned]
-        indices = (*diagonal, *map(self._advance, turned), *before)
-        if layer is not None:
+        after = [self._advance(qubit) for qubit in turned]
+        indices = (*diagonal, *after, *before)
+        if isinstance(layer, Superoperator):
+            self.gaps.append(Gap(layer, diagonal, after, before))
+        elif layer is not None:
             self._layers[self._leaf(indices, not isinstance(layer, Fourier))] = layer
         elif angle is not None:
             self._add_rotation(kind * len(qubits), indices, angle)
@@ -160,6 +170,12 @@ def _rotation_tensors(name: str, angles: Tensor) -> Sequence[Tensor]:
     half = (0.5 * angles.T).contiguous().view(angles.shape[1], *[1] * (still.ndim + 1), len(angles))
     parts = zip((half.cos(), half.sin()), (still, -1j * moved))
     return reduce(torch.add, (part * fixed_tensor(entries, angles.device) for part, entries in parts)).unbind()
+
+
+def layer_tensor(layer: Layer, node: Node, numbers: Numbers, target: Target) -> Tensor:
+    entries = _layer_entries(layer, numbers, target._replace(dtype=torch.complex128))
+    tensor = entries.T.reshape(*[2] * len(node.indices), 1, len(entries))
+    return tensor.expand(*tensor.shape[:-1], numbers.rows if node.rows else 1)
 
 
 def _layer_entries(layer: Layer, numbers: Numbers, target: Target) -> Tensor:

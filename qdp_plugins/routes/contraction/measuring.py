@@ -8,6 +8,7 @@ each of n qubits costs about three contractions, and not n.
 
 import heapq
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,11 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.layers import Word, qubits_of
+from qdp_plugins.layers import Layer, Word, qubits_of
 from qdp_plugins.passes.actions import Action
+from qdp_plugins.passes.doubling import doubled
 from qdp_plugins.routes.chunks import in_chunks
 from qdp_plugins.routes.contraction.evaluation import Evaluation
-from qdp_plugins.routes.contraction.kets import PAULIS, Ket, fixed_tensor
+from qdp_plugins.routes.contraction.kets import PAULIS, Ket, fixed_tensor, layer_tensor
 from qdp_plugins.routes.contraction.nodes import MOST_INDICES, ROWS, Node, in_order, join
 from qdp_plugins.routes.contraction.orders import along_couplings, best_tree, patches
 from qdp_plugins.routes.costs import Workload
@@ -45,9 +47,10 @@ class _Probe(NamedTuple):
 
 
 class ContractionRoute:
-    def __init__(self, query: Query, ket: Ket, probes: Sequence[str], evaluation: Evaluation) -> None:
-        self.query, self.ket, self.probes, self.evaluation = query, ket, probes, evaluation
-        parts = ket.evaluation, evaluation
+    def __init__(self, query: Query, sandwich: "_Sandwich", evaluation: Evaluation) -> None:
+        self.query, self.evaluation = query, evaluation
+        self.ket, self.channels, self.probes = sandwich.ket, sandwich.channels, list(sandwich.names.values())
+        parts = self.ket.evaluation, evaluation
         self._entries = {kept: sum(part.entries(ROWS, kept) for part in parts) for kept in (False, True)}
 
     def cost(self, workload: Workload) -> float:
@@ -60,7 +63,9 @@ class ContractionRoute:
     def _run(self, numbers: Numbers, target: Target) -> list[Tensor]:
         sites = self.ket.evaluate(numbers, target)
         probes = {name: fixed_tensor(PROBES[name], target.device) for name in set(self.probes)}
-        results = self.evaluation.run([*sites, *(site.conj() for site in sites), *map(probes.__getitem__, self.probes)])
+        sites += [site.conj() for site in sites]
+        sites += [layer_tensor(channel, node, numbers, target) for node, channel in self.channels.items()]
+        results = self.evaluation.run([*sites, *map(probes.__getitem__, self.probes)])
 
         def rows_first(tensor: Tensor, *shape: int) -> Tensor:
             return tensor.reshape(*shape, tensor.shape[-1]).movedim(-1, 0).expand(numbers.rows, *shape)
@@ -91,11 +96,11 @@ def plan_contraction(
     evaluation = Evaluation([*sandwich.sites, *sandwich.names], results)
     if evaluation.most_indices > limit:
         return None
-    return ContractionRoute(query, sandwich.ket, list(sandwich.names.values()), evaluation)
+    return ContractionRoute(query, sandwich, evaluation)
 
 
 class _Sandwich:
-    """The ket, the bra and the probes. Where the bra's index is not the ket's own, i, it is ~i."""
+    """The ket, the bra, the channels and the probes. Where the bra's index is not the ket's own, i, it is ~i."""
 
     def __init__(self, query: Query, actions: Sequence[Action]) -> None:
         measured = query.measured
@@ -103,11 +108,17 @@ class _Sandwich:
         self.ket = Ket(self.line, actions)
         ends = self.ket.ends
         common = {index for qubit, index in ends.items() if not measured.x >> qubit & 1}
+        common -= self.ket.at_gaps  # a channel's tensor has an axis for each side
         bra = [Node(tuple(i if i in common else ~i for i in site.indices), site.rows) for site in self.ket.sites]
-        self.sites = [*self.ket.sites, *bra]
+        self.channels: dict[Node, Layer] = {}
+        for channel, *groups in self.ket.gaps:
+            indices = tuple(index for group in groups for index in (*(~i for i in group), *group))
+            (matrix,), _ = doubled(0, [channel])  # only its numbers of targets and controls are read
+            self.channels[Node(indices, ROWS)] = replace(matrix, operand=channel.operand)  # type: ignore[call-arg]
+        self.sites = [*self.ket.sites, *bra, *self.channels]
         self.names: dict[Node, str] = {}  # of the probes, and of what replaces them
         self.probes: dict[int, Node] = {}
-        for qubit in qubits_of(measured.x | measured.z):
+        for qubit in (q for q, end in ends.items() if end not in common or measured.z >> q & 1):
             end = ends[qubit]
             self.probes[qubit] = self.leaf("diagonal I", (end,)) if end in common else self.leaf("I", (~end, end))
 
