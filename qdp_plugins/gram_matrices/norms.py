@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from qdp_plugins.layers import Dense
 from qdp_plugins.runtime.arrays import plain_rows
 from qdp_plugins.runtime.circuit import Circuit
 
@@ -14,7 +13,7 @@ def require_unit_states(circuit: Circuit) -> None:
     for load in circuit.plan.loads:
         if load.kind == "as-is":
             _require_orthonormal(circuit.operands[load.operand][..., None], "amplitudes whose norm is not 1")
-    for operand in {step.operand for step in circuit.plan.steps if isinstance(step, Dense)}:
+    for operand in circuit.plan.matrices:
         _require_orthonormal(circuit.operands[operand], "a matrix that is not unitary")
 
 

@@ -2,12 +2,26 @@
 
 from qdp_plugins.layers.angles import Angle, Slot
 from qdp_plugins.layers.bits import Affine, mask_of, qubits_of
-from qdp_plugins.layers.kinds import Dense, Flip, Fourier, Gate, Layer, Load, Local, Permute, Phase, Term, Word
+from qdp_plugins.layers.kinds import (
+    Dense,
+    Exchange,
+    Flip,
+    Fourier,
+    Gate,
+    Layer,
+    Load,
+    Local,
+    Permute,
+    Phase,
+    Term,
+    Word,
+)
 
 __all__ = [
     "Affine",
     "Angle",
     "Dense",
+    "Exchange",
     "Flip",
     "Fourier",
     "Gate",

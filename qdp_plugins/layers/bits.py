@@ -21,11 +21,17 @@ def pick_bits(value: int, qubits: Sequence[int]) -> int:
     return sum((value >> qubit & 1) << k for k, qubit in enumerate(qubits))
 
 
+def place_bits(value: int, qubits: Sequence[int]) -> int:
+    """The inverse of `pick_bits`."""
+    return sum((value >> k & 1) << qubit for k, qubit in enumerate(qubits))
+
+
 def combine(vectors: Sequence[int], mask: int) -> int:
     """The XOR of the vectors that the mask selects."""
     result = 0
-    for k in qubits_of(mask):
-        result ^= vectors[k]
+    while mask:
+        result ^= vectors[(mask & -mask).bit_length() - 1]
+        mask &= mask - 1
     return result
 
 
@@ -71,3 +77,8 @@ class Affine(NamedTuple):
         for k, column in enumerate(self.columns):
             mask |= column ^ (1 << k)
         return mask
+
+    @property
+    def involved(self) -> int:
+        """The mask of the bits that the map can change, and of those that decide how."""
+        return self.changed | mask_of(k for k, column in enumerate(self.columns) if column != 1 << k)

@@ -9,6 +9,7 @@ from typing import Any
 from qdp_plugins.layers import (
     Angle,
     Dense,
+    Exchange,
     Flip,
     Fourier,
     Gate,
@@ -71,10 +72,20 @@ def swap(first: int, second: int) -> Permute:
 
 def exchange(axis: str, qubits: Sequence[int], angle: Angle) -> list[Layer]:
     """A rotation about "X" or "Y" between |01> and |10>, or |0011> and |1100>. The first qubit is written first."""
-    first, *rest = qubits
-    fold = Permute(tuple(Flip(qubit, first) for qubit in rest))  # the two states now differ in the first qubit only
-    pattern = [k >= len(qubits) // 2 for k in range(1, len(qubits))]
-    return [fold, *controlled([rotations(axis, [first], [angle])], rest, pattern), fold]
+    first_half, everything = (1 << len(qubits) // 2) - 1, (1 << len(qubits)) - 1
+    return [Exchange(axis, tuple(qubits), everything ^ first_half, first_half, angle)]
+
+
+def expanded(layer: Exchange) -> list[Layer]:
+    """The same gate as Local, Phase and Permute layers."""
+    first, *others = qubits_of(layer.zero ^ layer.one)
+    target, is_reversed = layer.qubits[first], layer.zero >> first & 1
+    fold = Permute(tuple(Flip(layer.qubits[k], target) for k in others))  # the patterns now differ in the target only
+    pattern = layer.one if is_reversed else layer.zero
+    rest = [k for k in range(len(layer.qubits)) if k != first]
+    term = Term(1 << target, -layer.angle if is_reversed and layer.axis == "Y" else layer.angle)
+    diagonal = Phase(_where_set([term], [layer.qubits[k] for k in rest], [pattern >> k & 1 for k in rest]))
+    return [fold, *in_basis([(layer.axis, target)], diagonal), fold]
 
 
 def flip_by(qubit: int, bit: Angle) -> list[Layer]:
@@ -92,6 +103,23 @@ def fixed(matrix: Any, qubit: int) -> list[Layer]:
     return [Local(tuple(Gate(axis, qubit, Angle(size)) for axis, size in euler if size)), global_phase(Angle(phase))]
 
 
+def support(layer: Layer) -> int:
+    """The mask of the qubits that a layer touches."""
+    match layer:
+        case Local(gates):
+            return mask_of(gate.qubit for gate in gates)
+        case Phase(terms):
+            mask = 0
+            for term in terms:
+                mask |= term.mask
+            return mask
+        case Permute(flips):
+            return mask_of(qubit for flip in flips for qubit in flip if qubit is not None)
+        case Dense():
+            return mask_of(layer.targets + layer.controls)
+    return mask_of(layer.qubits)
+
+
 def inverse(layers: Sequence[Layer]) -> list[Layer]:
     return [_inverse(layer) for layer in reversed(layers)]
 
@@ -104,6 +132,8 @@ def _inverse(layer: Layer) -> Layer:
             return Phase(tuple(Term(mask, -angle) for mask, angle in terms))
         case Permute(flips):
             return Permute(flips[::-1])
+        case Exchange():
+            return replace(layer, angle=-layer.angle)
         case Fourier():
             return replace(layer, inverse=not layer.inverse)
         case Dense():
@@ -130,6 +160,8 @@ def relabel(
                 return Phase(tuple(Term(mask_of(moved(qubits_of(mask))), bound(angle)) for mask, angle in terms))
             case Permute(flips):
                 return Permute(tuple(Flip(qubit(t), None if c is None else qubit(c)) for t, c in flips))
+            case Exchange():
+                return replace(layer, qubits=moved(layer.qubits), angle=bound(layer.angle))
             case Load() | Fourier():
                 return replace(layer, qubits=moved(layer.qubits))
         return replace(layer, targets=moved(layer.targets), controls=moved(layer.controls))
@@ -138,11 +170,15 @@ def relabel(
 
 
 def controlled(layers: Iterable[Layer], controls: Sequence[int], values: Sequence[int]) -> list[Layer]:
-    """The layers, applied where each control has its value. Every control doubles the number of terms."""
+    """The layers, applied where each control has its value. Every control doubles a diagonal's terms."""
     result: list[Layer] = []
 
     def only_there(diagonal: Phase) -> Phase:
         return Phase(_where_set(diagonal.terms, controls, values))
+
+    def exchanged_there(layer: Exchange) -> Exchange:
+        added = sum(int(value) << k for k, value in enumerate(values, len(layer.qubits)))
+        return Exchange(layer.axis, (*layer.qubits, *controls), layer.zero | added, layer.one | added, layer.angle)
 
     for layer in layers:
         match layer:
@@ -151,17 +187,22 @@ def controlled(layers: Iterable[Layer], controls: Sequence[int], values: Sequenc
                     if name == "H":  # Z, seen from an eighth of a turn about Y
                         tilt = Local((Gate("Y", qubit, PI * 0.25),))
                         result += [*inverse([tilt]), only_there(phase_shift([qubit], PI)), tilt]
+                    elif name == "Z":
+                        result.append(only_there(Phase((Term(1 << qubit, angle),))))
                     else:
-                        result += in_basis([(name, qubit)], only_there(Phase((Term(1 << qubit, angle),))))
+                        result.append(exchanged_there(Exchange(name, (qubit,), 0, 1, angle)))
+            case Exchange():
+                result.append(exchanged_there(layer))
             case Phase():
                 result.append(only_there(layer))
             case Permute(flips):
                 for target, control in flips:
                     if control is None and len(controls) == 1:
                         result.append(Permute((Flip(target, controls[0]), *([] if values[0] else [Flip(target)]))))
-                    else:
-                        ones = [target] if control is None else [target, control]
-                        result += in_basis([("X", target)], only_there(phase_shift(ones, PI)))
+                    else:  # X is i times half a turn about X
+                        own = [] if control is None else [control]
+                        turn = Exchange("X", (target, *own), 2 * len(own), 2 * len(own) + 1, PI)
+                        result += [only_there(phase_shift(own, PI * 0.5)), exchanged_there(turn)]
             case Dense():
                 added = sum(int(value) << k for k, value in enumerate(values, len(layer.controls)))
                 result.append(

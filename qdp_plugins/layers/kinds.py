@@ -1,4 +1,4 @@
-"""The six kinds of layer. Where a layer lists qubits, the first is the lowest bit of its own index."""
+"""The kinds of layer. Where a layer lists qubits, the first is the lowest bit of its own index."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -57,6 +57,20 @@ class Permute:
 
 
 @dataclass(frozen=True, slots=True)
+class Exchange:
+    """exp(-i angle P / 2), for P "X" or "Y", between two bit patterns of the qubits. Every other state stays.
+
+    Where the patterns agree, a qubit is a control. They differ in one to four.
+    """
+
+    axis: str
+    qubits: tuple[int, ...]
+    zero: int  # the pattern that plays |0>
+    one: int
+    angle: Angle
+
+
+@dataclass(frozen=True, slots=True)
 class Load:
     """Writes a state onto qubits that no earlier layer has touched.
 
@@ -81,7 +95,7 @@ class Fourier:
 class Dense:
     """A [rows or 1, 2^k, 2^k] operand on k targets, applied where control j equals bit j of `control_value`.
 
-    The backward pass undoes a unitary matrix. For any other it keeps the state that went in.
+    The backward pass undoes a unitary matrix. For any other it computes again the state that went in.
     """
 
     targets: tuple[int, ...]
@@ -92,4 +106,4 @@ class Dense:
     unitary: bool = True
 
 
-Layer = Local | Phase | Permute | Load | Fourier | Dense
+Layer = Local | Phase | Permute | Exchange | Load | Fourier | Dense

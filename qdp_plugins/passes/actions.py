@@ -7,7 +7,21 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, Literal, NamedTuple, cast
 
-from qdp_plugins.layers import Angle, Dense, Flip, Gate, Layer, Local, Permute, Phase, Term, mask_of, qubits_of
+from qdp_plugins.layers import (
+    Angle,
+    Dense,
+    Exchange,
+    Flip,
+    Gate,
+    Layer,
+    Local,
+    Permute,
+    Phase,
+    Term,
+    mask_of,
+    qubits_of,
+)
+from qdp_plugins.layers.gates import expanded
 from qdp_plugins.layers.noise import Superoperator
 
 Kind = Literal["X", "Y", "Z", "H", "flip", "layer"]
@@ -78,6 +92,8 @@ def _split(layer: Layer | Superoperator) -> Iterator[Action]:
         case Permute(flips):
             for target, control in flips:
                 yield Action("flip", (target,) if control is None else (target, control))
+        case Exchange():
+            yield from (action for part in expanded(layer) for action in _split(part))
         case Dense() | Superoperator():
             yield Action("layer", layer.targets + layer.controls, layer=layer)
         case _:

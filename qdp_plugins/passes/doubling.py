@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, assert_never
 
-from qdp_plugins.layers import Dense, Fourier, Gate, Layer, Load, Local, Permute, Phase, Term
+from qdp_plugins.layers import Dense, Exchange, Fourier, Gate, Layer, Load, Local, Permute, Phase, Term
 from qdp_plugins.layers.gates import relabel
 from qdp_plugins.layers.noise import Superoperator
 
@@ -45,6 +45,8 @@ def _conjugate(layer: Layer) -> Layer:
             return Phase(tuple(Term(mask, -angle) for mask, angle in terms))
         case Permute():
             return layer
+        case Exchange():
+            return replace(layer, angle=-layer.angle) if layer.axis == "X" else layer
         case Fourier():
             return replace(layer, inverse=not layer.inverse)
         case Load() | Dense():

@@ -1,10 +1,10 @@
-"""What the planner hands a backend: runs of Local, Phase and Permute layers, merged into stages."""
+"""What the planner hands a backend: layers merged into stages, and stages into blocks."""
 
 from typing import NamedTuple
 
 from qdp_plugins.layers.angles import Angle
 from qdp_plugins.layers.bits import Affine
-from qdp_plugins.layers.kinds import Term
+from qdp_plugins.layers.kinds import Dense, Exchange, Term, Word
 
 
 class Spin(NamedTuple):
@@ -24,12 +24,13 @@ def is_per_row(chain: Chain) -> bool:
 
 
 class Stage(NamedTuple):
-    """A Local layer (either chains or Hadamard gates), then a Phase, then a Permute. Each may be empty."""
+    """A Local layer (either chains or Hadamard gates), a Phase, a Permute, then joint gates. Each may be empty."""
 
     chains: dict[int, Chain]
     hadamards: int  # a mask
     terms: tuple[Term, ...]
     permutation: Affine | None  # where each amplitude goes
+    joint: tuple[Exchange | Dense, ...] = ()  # in order
 
 
 class Block(NamedTuple):
@@ -38,9 +39,15 @@ class Block(NamedTuple):
     num_qubits: int
     stages: tuple[Stage, ...]
     fresh: bool  # it starts from |0...0>, so its first Local layer is a product state
-    parities: tuple[int, ...] = ()  # masks of the Z words to measure at the end
+    words: tuple[Word, ...] = ()  # measured at the end
 
     @property
     def is_product(self) -> bool:
-        first, *rest = self.stages
-        return self.fresh and not (rest or first.terms or first.permutation or self.parities)
+        if not self.fresh or self.words or len(self.stages) > 1:
+            return False
+        return not (self.stages[0].terms or self.stages[0].permutation or self.stages[0].joint)
+
+
+def is_lossy(step: object) -> bool:
+    """Whether it cannot be undone, so that the backward pass needs the state that went in."""
+    return isinstance(step, Dense) and not step.unitary

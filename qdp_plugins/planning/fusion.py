@@ -1,12 +1,13 @@
-"""Packs Local, Phase and Permute layers into as few stages as their order allows."""
+"""Packs layers into as few stages as their order allows."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from qdp_plugins.layers import Affine, Angle, Flip, Gate, Local, Permute, Phase, Slot, Term, qubits_of
+from qdp_plugins.layers import Affine, Angle, Dense, Exchange, Flip, Gate, Local, Permute, Phase, Slot, Term, qubits_of
 from qdp_plugins.layers.bits import combine, transposed
+from qdp_plugins.layers.gates import support
 from qdp_plugins.planning.fused import Chain, Spin, Stage
 
 AXES = {"X": (1.0, 0.0, 0.0), "Y": (0.0, 1.0, 0.0), "Z": (0.0, 0.0, 1.0)}
@@ -22,7 +23,9 @@ class _Draft:
     flipped: int = 0
     gates: defaultdict[int, list[Gate]] = field(default_factory=lambda: defaultdict(list))
     terms: list[Term] = field(default_factory=list)
-    closed: int = 0  # qubits that the Phase or the Permute has touched
+    joint: list[Exchange | Dense] = field(default_factory=list)
+    closed: int = 0  # qubits that take no more gates here, since a term, a flip or a joint gate has touched them
+    sealed: int = 0  # those that take no more terms or flips either, since a joint gate has
 
     def add_term(self, mask: int, angle: Angle) -> None:
         """Pulls the term back through the permutation. So CNOTs stay together, and cancel around a parity."""
@@ -42,7 +45,7 @@ class Fuser:
         self.waiting: defaultdict[int, list[Angle]] = defaultdict(list)  # Z rotations that the next gate will place
         self.global_angles: list[Angle] = []
 
-    def add(self, layer: Local | Phase | Permute) -> None:
+    def add(self, layer: Local | Phase | Permute | Exchange | Dense) -> None:
         match layer:
             case Local(gates):
                 for gate in gates:
@@ -53,6 +56,8 @@ class Fuser:
             case Permute(flips):
                 for flip in flips:
                     self._add_flip(flip)
+            case _:
+                self._add_joint(layer)
 
     def _add_gate(self, gate: Gate) -> None:
         qubit = gate.qubit
@@ -63,11 +68,9 @@ class Fuser:
         elif gate.name == "Z":
             self.waiting[qubit].append(gate.angle)
         else:
-            if draft.terms:
+            if draft.terms and not draft.sealed >> qubit & 1:
                 self._settle(qubit)
-            self.depth[qubit] += 1
-            if self.depth[qubit] == len(self.drafts):
-                self.drafts.append(_Draft(list(self.identity.columns)))
+            self._advance(qubit)
             for waited in [*(Gate("Z", qubit, angle) for angle in self.waiting.pop(qubit, ())), gate]:
                 self._add_gate(waited)
 
@@ -88,29 +91,49 @@ class Fuser:
             draft.flipped ^= (draft.flipped >> control & 1) << target
             draft.closed |= 1 << target | 1 << control
         elif self.drafts[self.depth[target]].closed >> target & 1:
-            self._meet([target]).flipped ^= 1 << target
+            draft = self._meet([target])
+            draft.flipped ^= 1 << target
+            draft.closed |= 1 << target
         else:
             self._add_gate(Gate("X", target, Angle(math.pi)))
             self.global_angles.append(Angle(-math.pi))
+
+    def _add_joint(self, layer: Exchange | Dense) -> None:
+        mask = support(layer)
+        draft = self._meet(qubits_of(mask), follows_joint=True)
+        draft.joint.append(layer)
+        draft.closed |= mask
+        draft.sealed |= mask
+
+    def _advance(self, qubit: int) -> None:
+        self.depth[qubit] += 1
+        if self.depth[qubit] == len(self.drafts):
+            self.drafts.append(_Draft(list(self.identity.columns)))
 
     def _settle(self, qubit: int) -> None:
         for angle in self.waiting.pop(qubit, ()):
             self.drafts[self.depth[qubit]].add_term(1 << qubit, angle)
 
-    def _meet(self, qubits: list[int]) -> _Draft:
-        """The first stage that all these qubits have reached."""
-        depth = max(self.depth[qubit] for qubit in qubits)
+    def _meet(self, qubits: list[int], follows_joint: bool = False) -> _Draft:
+        """The first stage that all these qubits have reached. Only a joint gate can follow another in one stage."""
+        for qubit in qubits:
+            if self.drafts[self.depth[qubit]].sealed >> qubit & 1 and (qubit in self.waiting or not follows_joint):
+                self._advance(qubit)
+        depth = max([self.depth[qubit] for qubit in qubits], default=0)
         for qubit in qubits:
             self.depth[qubit] = depth
-            self._settle(qubit)
+            if qubit in self.waiting:
+                self._settle(qubit)
         return self.drafts[depth]
 
     def finish(self) -> list[Stage]:
         for qubit in list(self.waiting):
-            self._settle(qubit)
+            self._meet([qubit])
         stages = [self._stage(draft) for draft in self.drafts]
-        angles = [term.angle for term in _merged(Term(0, angle) for angle in self.global_angles)]
-        return self._with_global_phase(stages, angles) if self.keep_global_phase and angles else stages
+        angles = [term.angle for term in merged(Term(0, angle) for angle in self.global_angles)]
+        if self.keep_global_phase and angles:
+            stages = self._with_global_phase(stages, angles)
+        return [stage for k, stage in enumerate(stages) if any(stage) or (self.fresh and k == 0)]
 
     def _stage(self, draft: _Draft) -> Stage:
         if draft.terms:
@@ -122,12 +145,12 @@ class Fuser:
                     del gates[end:]
         runs = {qubit: gates for qubit, gates in sorted(draft.gates.items()) if gates}
         affine = Affine(transposed(draft.rows), draft.flipped)
-        permutation = None if affine == self.identity else affine
+        rest = merged(draft.terms), None if affine == self.identity else affine, tuple(draft.joint)
         if all(len(gates) == 1 and gates[0].name == "H" for gates in runs.values()):
-            return Stage({}, sum(1 << qubit for qubit in runs), _merged(draft.terms), permutation)
+            return Stage({}, sum(1 << qubit for qubit in runs), *rest)
         self.global_angles += [Angle(-math.pi) for gates in runs.values() for gate in gates if gate.name == "H"]
         chains = {qubit: _folded(map(_spin, gates)) for qubit, gates in runs.items()}
-        return Stage(chains, 0, _merged(draft.terms), permutation)
+        return Stage(chains, 0, *rest)
 
     def _with_global_phase(self, stages: list[Stage], angles: list[Angle]) -> list[Stage]:
         """A global phase joins a Phase layer, or else a product state: on |0>, RZ is a global phase."""
@@ -147,7 +170,7 @@ def _spin(gate: Gate) -> Spin:
     return HADAMARD if gate.name == "H" else Spin(AXES[gate.name], gate.angle)
 
 
-def _merged(terms: Iterable[Term]) -> tuple[Term, ...]:
+def merged(terms: Iterable[Term]) -> tuple[Term, ...]:
     """Adds up the terms that differ only in scale, and drops those that come to nothing."""
     scales: defaultdict[tuple[int, tuple[Slot, ...], float], list[float]] = defaultdict(list)
     for mask, angle in terms:
@@ -161,7 +184,7 @@ def _folded(spins: Iterable[Spin]) -> Chain:
     chain: list[Spin] = []
     for spin in spins:
         if chain and not spin.angle.slots and not chain[-1].angle.slots:
-            (a, b, c, d), (w, x, y, z) = _quaternion(spin), _quaternion(chain.pop())
+            (a, b, c, d), (w, x, y, z) = quaternion(spin), quaternion(chain.pop())
             axis = (a * x + b * w + c * z - d * y, a * y - b * z + c * w + d * x, a * z + b * y - c * x + d * w)
             sine = math.hypot(*axis)
             angle = Angle(2 * math.atan2(sine, a * w - b * x - c * y - d * z))
@@ -170,6 +193,6 @@ def _folded(spins: Iterable[Spin]) -> Chain:
     return tuple(chain)
 
 
-def _quaternion(spin: Spin) -> list[float]:
+def quaternion(spin: Spin) -> list[float]:
     half = spin.angle.scale / 2
     return [math.cos(half), *(math.sin(half) * part for part in spin.axis)]

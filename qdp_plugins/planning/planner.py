@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from qdp_plugins.caches import count_plan
-from qdp_plugins.layers import Dense, Fourier, Layer, Load, Local, Permute, Phase, Word, mask_of
+from qdp_plugins.layers import Dense, Exchange, Fourier, Layer, Load, Local, Permute, Phase, Word
 from qdp_plugins.layers.bits import combine, transposed
+from qdp_plugins.layers.gates import expanded, support
 from qdp_plugins.planning.fused import Block, Stage
 from qdp_plugins.planning.fusion import Fuser
 
-STAGES_PER_BLOCK = 32  # a block's gate tables exist all at once, so this keeps memory flat in depth
+JOINT_TARGETS = 4  # a matrix on more is a step of its own, for a library's matrix product
 GATES_PER_WORD = 32  # a measured word's tables weigh about as much as this many gates
 
 Step = Block | Dense | Fourier
@@ -26,17 +27,36 @@ class Plan:
     words: tuple[Word, ...]
     states: bool  # whether the caller wants the states, global phase included
     loads: tuple[Load, ...]
-    steps: tuple[Step, ...]
-    derived: dict[Any, Any] = field(default_factory=dict, repr=False)  # backends' tables, built on first use
+    derived: dict[Any, Any] = field(default_factory=dict, repr=False)  # backends' programs, built on first use
 
     @cached_property
-    def has_xy_words(self) -> bool:
-        return any(word.x for word in self.words)
+    def steps(self) -> tuple[Step, ...]:
+        """What follows the loads. The last is a Block if there are words, and it measures them."""
+        steps: list[Step] = []
+        fuser = Fuser(self.num_qubits, not self.loads, self.states)
+        for layer in self.layers:
+            if isinstance(layer, Fourier) or (isinstance(layer, Dense) and len(layer.targets) > JOINT_TARGETS):
+                steps += [*self._finished(fuser), layer]
+                fuser = Fuser(self.num_qubits, False, self.states)
+            elif not isinstance(layer, Load):
+                fuser.add(layer)
+        return (*steps, *self._finished(fuser, self.words))
+
+    def _finished(self, fuser: Fuser, words: tuple[Word, ...] = ()) -> list[Block]:
+        block = Block(self.num_qubits, tuple(fuser.finish()), fuser.fresh, words)
+        if words and block.stages and not self.states:
+            block = _without_closing_flips(block)
+        return [block] if block.stages or words else []
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether it is at most one Load and one Block, which the CPU's kernels run in one call."""
+        return len(self.loads) <= 1 and len(self.steps) <= 1 and all(isinstance(step, Block) for step in self.steps)
 
     @cached_property
-    def exposes_state(self) -> bool:
-        """Whether the final state is read after the steps. Z words alone are measured within the last one."""
-        return self.states or self.has_xy_words
+    def matrices(self) -> frozenset[int]:
+        """The operands that Dense layers read."""
+        return frozenset(layer.operand for layer in self.layers if isinstance(layer, Dense))
 
     @property
     def is_product(self) -> bool:
@@ -49,25 +69,32 @@ class Plan:
 def make_plan(num_qubits: int, layers: Iterable[Layer], words: Sequence[Word] = (), states: bool = True) -> Plan:
     layers = tuple(layers)
     count_plan(GATES_PER_WORD * len(words) + sum(map(_gate_count, layers)))
-    loads = _hoisted_loads(layers)
-    steps: list[Step] = []
-    fuser = Fuser(num_qubits, not loads, states)
-    for layer in layers:
-        if isinstance(layer, Dense | Fourier):
-            steps += [*_blocks(num_qubits, fuser), layer]
-            fuser = Fuser(num_qubits, False, states)
-        elif not isinstance(layer, Load):
-            fuser.add(layer)
-    steps += _blocks(num_qubits, fuser)
+    return Plan(num_qubits, layers, tuple(words), states, _hoisted_loads(layers))
 
-    if parities := tuple(word.z for word in words if not word.x):
-        last = steps[-1] if steps else None
-        if isinstance(last, Block):
-            steps.pop()
-        else:
-            last = Block(num_qubits, (Stage({}, 0, (), None),), fresh=False)
-        steps.append(_measuring(last, parities, keep_state=states or len(parities) < len(words)))
-    return Plan(num_qubits, layers, tuple(words), states, loads, tuple(steps))
+
+def without_joint_gates(block: Block) -> list[Block | Dense]:
+    """The block's gates as plain stages, cut at each matrix. Its words are left out."""
+    runs: list[list[Stage]] = [[]]
+    matrices: list[Dense] = []
+    for stage in block.stages:
+        runs[-1].append(stage._replace(joint=()))
+        for layer in stage.joint:
+            if isinstance(layer, Exchange):
+                fuser = Fuser(block.num_qubits, fresh=False, keep_global_phase=True)
+                for part in expanded(layer):
+                    assert isinstance(part, Local | Phase | Permute)
+                    fuser.add(part)
+                runs[-1] += fuser.finish()
+            else:
+                runs.append([])
+                matrices.append(layer)
+    steps: list[Block | Dense] = []
+    for k, run in enumerate(runs):
+        fresh = block.fresh and k == 0
+        if stages := tuple(stage for j, stage in enumerate(run) if any(stage) or (fresh and j == 0)):
+            steps.append(Block(block.num_qubits, stages, fresh))
+        steps += matrices[k : k + 1]
+    return steps
 
 
 def _gate_count(layer: Layer) -> int:
@@ -88,37 +115,11 @@ def _hoisted_loads(layers: Sequence[Layer]) -> tuple[Load, ...]:
     return tuple(layer for layer in layers if isinstance(layer, Load))
 
 
-def support(layer: Layer) -> int:
-    """The mask of the qubits that a layer touches."""
-    match layer:
-        case Local(gates):
-            return mask_of(gate.qubit for gate in gates)
-        case Phase(terms):
-            mask = 0
-            for term in terms:
-                mask |= term.mask
-            return mask
-        case Permute(flips):
-            return mask_of(qubit for flip in flips for qubit in flip if qubit is not None)
-        case Dense():
-            return mask_of(layer.targets + layer.controls)
-    return mask_of(layer.qubits)
-
-
-def _blocks(num_qubits: int, fuser: Fuser) -> list[Block]:
-    stages = [stage for k, stage in enumerate(fuser.finish()) if any(stage) or (fuser.fresh and k == 0)]
-    return [
-        Block(num_qubits, tuple(stages[start : start + STAGES_PER_BLOCK]), fuser.fresh and start == 0)
-        for start in range(0, len(stages), STAGES_PER_BLOCK)
-    ]
-
-
-def _measuring(block: Block, parities: tuple[int, ...], keep_state: bool) -> Block:
-    """Where nobody reads the state, closing CNOTs move into the masks and cost nothing."""
+def _without_closing_flips(block: Block) -> Block:
+    """Where nobody reads the state, closing CNOTs move into the masks of Z words and cost nothing."""
     *stages, last = block.stages
-    if keep_state or last.permutation is None or last.permutation.offset:
-        return block._replace(parities=parities)
+    if last.permutation is None or last.permutation.offset or last.joint or any(word.x for word in block.words):
+        return block
     rows = transposed(last.permutation.columns)
-    return block._replace(
-        stages=(*stages, last._replace(permutation=None)), parities=tuple(combine(rows, mask) for mask in parities)
-    )
+    words = tuple(Word(0, combine(rows, word.z)) for word in block.words)
+    return block._replace(stages=(*stages, last._replace(permutation=None)), words=words)

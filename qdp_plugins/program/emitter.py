@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, Literal, NamedTuple, TypeVar, assert_never
 
-from qdp_plugins.layers import Dense, Fourier, Layer, Load, Local, Permute, Phase, qubits_of
-from qdp_plugins.layers.gates import PI, hadamards, phase_shift, swap
+from qdp_plugins.layers import Dense, Exchange, Fourier, Layer, Load, Local, Permute, Phase, qubits_of
+from qdp_plugins.layers.gates import PI, expanded, hadamards, phase_shift, swap
 
 Number = TypeVar("Number")  # anything that adds and multiplies: numbers, arrays or symbols
 Name = Literal["h", "x", "cx", "rx", "ry", "rz", "multi_rz", "global_phase"]
@@ -50,6 +50,8 @@ def _gates(layers: Iterable[Layer], row: Sequence[Number]) -> Iterator[Emitted[N
             case Permute(flips):
                 for target, control in flips:
                     yield Emitted("x", (target,)) if control is None else Emitted("cx", (control, target))
+            case Exchange():
+                yield from _gates(expanded(layer), row)
             case Fourier():
                 yield from _gates(fourier_layers(layer), row)
             case Load() | Dense():

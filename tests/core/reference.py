@@ -6,7 +6,22 @@ from functools import reduce
 
 import torch
 
-from qdp_plugins.layers import Angle, Dense, Flip, Fourier, Gate, Load, Local, Permute, Phase, Slot, Term, Word, gates
+from qdp_plugins.layers import (
+    Angle,
+    Dense,
+    Exchange,
+    Flip,
+    Fourier,
+    Gate,
+    Load,
+    Local,
+    Permute,
+    Phase,
+    Slot,
+    Term,
+    Word,
+    gates,
+)
 
 C = torch.complex128
 MATRICES = {
@@ -41,9 +56,12 @@ def with_controls(matrix, count, value):
 
 
 def simulate(n, layers, rows, per_row=None, shared=None, operands=()):
-    def rotate(state, word, angle):
+    def evaluate(angle):
         factors = [(per_row[:, s.column, None] if s.per_row else shared[s.column]).double() for s in angle.slots]
-        theta = reduce(torch.mul, [f + angle.shift for f in factors], torch.tensor(angle.scale, dtype=torch.float64))
+        return reduce(torch.mul, [f + angle.shift for f in factors], torch.tensor(angle.scale, dtype=torch.float64))
+
+    def rotate(state, word, angle):
+        theta = evaluate(angle)
         return (theta / 2).cos() * state - 1j * (theta / 2).sin() * apply_word(word, state)
 
     state = torch.eye(1 << n, dtype=C)[:1].repeat(rows, 1)
@@ -60,6 +78,13 @@ def simulate(n, layers, rows, per_row=None, shared=None, operands=()):
                 for target, control in layer.flips:
                     extra = [] if control is None else [control]
                     state = apply(with_controls(MATRICES["X"][None], len(extra), len(extra)), state, [target, *extra])
+            case Exchange(axis, qubits, zero, one, angle):
+                half, patterns = (
+                    evaluate(angle).reshape(-1, 1, 1) / 2,
+                    torch.eye(1 << len(qubits), dtype=C)[[zero, one]],
+                )
+                change = (half.cos() - 1) * MATRICES["I"] - 1j * half.sin() * MATRICES[axis]
+                state = state + apply(patterns.T @ change @ patterns, state, qubits)
             case Fourier():
                 k = torch.arange(1 << len(layer.qubits), dtype=torch.float64)
                 matrix = torch.exp(2j * math.pi * k[:, None] * k / len(k)) / len(k) ** 0.5
@@ -106,7 +131,7 @@ def random_circuit(seed, n, rows, length, fused_only=False):
             data = normal(rng.choice([1, rows]), rng.randint(2, 1 << len(part)), dtype=rng.choice([C, torch.float64]))
             layers.append(Load(part, operand(data)))
     for _ in range(length):
-        match rng.choice("llllhppxxxs" if fused_only else "llllhppxxxsdf"):
+        match rng.choice("llllhppxxxse" if fused_only else "llllhppxxxseddf"):
             case "l":
                 layers.append(Local(tuple(Gate(rng.choice("XYZZH"), q, angle()) for q in some(n) * rng.randint(1, 3))))
             case "h":
@@ -117,6 +142,10 @@ def random_circuit(seed, n, rows, length, fused_only=False):
                 layers.append(Permute(tuple(Flip(*some(2)) for _ in range(rng.randint(1, n)))))
             case "s" if len(pair := some(2)) == 2:
                 layers += [Permute((Flip(*pair),)), Local((Gate("Z", pair[0], angle()),)), Permute((Flip(*pair),))]
+            case "e":
+                qubits = some(5)
+                zero, flips = rng.randrange(1 << len(qubits)), rng.randrange(1, min(16, 1 << len(qubits)))
+                layers.append(Exchange(rng.choice("XY"), qubits, zero, zero ^ flips, angle()))
             case "f":
                 layers.append(Fourier(some(n), rng.random() < 0.5))
             case "d":

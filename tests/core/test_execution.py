@@ -2,10 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from qdp_plugins.backends.torch import chunks
 from qdp_plugins.bridges.torch.execution import execute, measure_in_chunks, product_factors
 from qdp_plugins.encodings import find_encoding
-from qdp_plugins.planning import planner
+from qdp_plugins.planning import schedule
 from qdp_plugins.planning.planner import make_plan
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.circuit import Circuit
@@ -72,16 +71,9 @@ def test_the_planner_keeps_a_circuit_s_meaning(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_deep_circuits_are_cut_into_blocks(backend, monkeypatch, seed):
-    monkeypatch.setattr(planner, "STAGES_PER_BLOCK", 2)
+def test_deep_circuits_are_cut_into_sweeps(backend, monkeypatch, seed):
+    monkeypatch.setattr(schedule, "MOST_STAGES", 2)
     assert_same(*both_ways(seed, 3, 2, 20, MODES[seed], fused_only=True))
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_the_torch_backend_takes_rows_a_few_at_a_time(monkeypatch, seed):
-    monkeypatch.setenv("QDP_BACKEND", "torch")
-    monkeypatch.setattr(chunks, "rows_at_once", lambda *_: 2)
-    assert_same(*both_ways(seed, 4, 5, 12, MODES[seed % 4]))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -195,6 +187,7 @@ def test_a_batch_that_does_not_fit_runs_in_chunks(monkeypatch, states):
         return torch.cat(list(measure_in_chunks(circuit, resolve_target(), measure)), 1).cpu()
 
     whole = gradients(run, tensors)
+    monkeypatch.setattr(memory, "SMALL", 0)
     monkeypatch.setattr(memory, "fits", lambda size, device: size <= 100_000)
     monkeypatch.setattr(memory, "available", lambda device: 100_000)
     seen.clear()

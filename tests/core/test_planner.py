@@ -35,7 +35,7 @@ def test_gates_written_one_by_one_make_one_stage_per_layer():
 
 def test_closing_cnots_move_into_the_measured_masks():
     (block,) = make_plan(2, [one("Y", 0), cnot(0, 1)], [Word(0, 0b10)], states=False).steps
-    assert block.parities == (0b11,) and block.stages[0].permutation is None
+    assert block.words == (Word(0, 0b11),) and block.stages[0].permutation is None
 
 
 @pytest.mark.parametrize("name", ["angle", "phase", "iqp-z", "angle-embedding", "z-feature-map"])

@@ -1,10 +1,7 @@
-"""The backend in plain torch operations: the default without a GPU."""
+"""The backend in plain torch operations: the others' twin, the route to higher derivatives, and the fallback."""
 
-from qdp_plugins.backends.torch.chunks import scratch_states
-from qdp_plugins.backends.torch.dense import dense
 from qdp_plugins.backends.torch.gram import product_gram, state_gram
-from qdp_plugins.backends.torch.load import normalise, one_hot
 from qdp_plugins.backends.torch.paulis import Paulis
-from qdp_plugins.backends.torch.program import Program
+from qdp_plugins.backends.torch.program import program_for
 
-__all__ = ["Paulis", "Program", "dense", "normalise", "one_hot", "product_gram", "scratch_states", "state_gram"]
+__all__ = ["Paulis", "product_gram", "program_for", "state_gram"]

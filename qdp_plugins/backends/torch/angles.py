@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.backends import Values
+from qdp_plugins.backends import Numbers, Values
 from qdp_plugins.backends.tensors import table
 from qdp_plugins.layers import Angle
 
@@ -30,7 +30,7 @@ class Angles:
         self.shifts = table(shifts, np.float64, device) if any(shifts) else None
         self.scales = table([angle.scale for angle in angles], np.float64, device)
 
-    def _factors(self, values: Values) -> Sequence[Tensor]:
+    def _factors(self, values: Numbers | Values) -> Sequence[Tensor]:
         rows = values.rows if self.split else 1
         parts = [self.one.expand(rows, 1)]
         if self.shared is not None and values.shared is not None:
@@ -41,14 +41,14 @@ class Angles:
         factors = factors if self.shifts is None else factors + self.shifts
         return factors.chunk(2, 1) if self.degree == 2 else [factors]
 
-    def evaluate(self, values: Values) -> Tensor:
+    def evaluate(self, values: Numbers | Values) -> Tensor:
         """[rows, angles], or [1, angles] if none depends on the row."""
         result = self.scales
         for factor in self._factors(values):
             result = factor * result
         return result
 
-    def deposit(self, grad: Tensor, values: Values, sums: Values) -> None:
+    def deposit(self, grad: Tensor, values: Numbers | Values, sums: Values) -> None:
         """Adds the chain rule's share of `grad`, which has the shape of `evaluate`, to the sums."""
         grad = grad * self.scales
         if self.degree == 2:

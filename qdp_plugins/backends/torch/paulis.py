@@ -1,16 +1,14 @@
 """Pauli words: those that flip the same qubits share one pass."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.backends.tensors import empty, table
-from qdp_plugins.backends.torch.chunks import row_slices
+from qdp_plugins.backends.tensors import table
 from qdp_plugins.backends.torch.parities import Gather, Parities
 from qdp_plugins.layers import Affine, Word
 
@@ -42,29 +40,18 @@ class Paulis:
             )
             for (x, odd), some in members.items()
         ]
+        self.order = table(np.argsort([k for some in members.values() for k in some]), np.int64, device)
 
     def overlaps(self, bra: Tensor, ket: Tensor) -> Tensor:
-        result = torch.empty(len(ket), len(self.words), dtype=torch.float64, device=ket.device)
-        for rows in row_slices(len(ket), self.num_qubits, ket.device):
-            conjugate = bra[rows].conj_physical()
-            for family in self.families:
-                products = family.flip(ket[rows]).mul_(conjugate)
-                sums = family.parities.collect(products.imag if family.imaginary else products.real)
-                result[rows].index_copy_(1, family.words, sums * family.signs)
-        return result.to(ket.dtype.to_real())
+        sums = []
+        for family in self.families:
+            products = family.flip(ket) * bra.conj()
+            sums.append(family.parities.collect(products.imag if family.imaginary else products.real) * family.signs)
+        return torch.cat(sums, 1).index_select(1, self.order).to(ket.dtype.to_real())
 
     def weighted(self, weights: Tensor, ket: Tensor) -> Tensor:
-        result = empty(len(ket), ket.shape[1], ket.dtype, ket.device).zero_()
-        for rows in row_slices(len(ket), self.num_qubits, ket.device):
-            for unit, diagonal, flipped in self._terms(weights[rows], ket[rows]):
-                result[rows].addcmul_(diagonal, flipped, value=unit)
-        return result
-
-    def plain_weighted(self, weights: Tensor, ket: Tensor) -> Tensor:
-        """`weighted` in operations that autograd and its batching can follow."""
-        return reduce(torch.add, (unit * diagonal * flipped for unit, diagonal, flipped in self._terms(weights, ket)))
-
-    def _terms(self, weights: Tensor, ket: Tensor) -> Iterator[tuple[complex, Tensor, Tensor]]:
+        total = torch.zeros_like(ket[:, :1])
         for family in self.families:
             diagonal = family.parities.spread(weights.index_select(1, family.words) * family.signs).to(ket.dtype)
-            yield -1j if family.imaginary else 1, diagonal, family.flip(ket)
+            total = total + (diagonal * -1j if family.imaginary else diagonal) * family.flip(ket)
+        return total

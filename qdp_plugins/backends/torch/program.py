@@ -1,221 +1,162 @@
-"""A block as a list of whole-tensor operations, forward and adjoint."""
+"""Each layer of a stage as whole-tensor operations. Autograd can follow every forward pass here."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from qdp_plugins.backends import Pair, Values
-from qdp_plugins.backends.tensors import empty, squares
-from qdp_plugins.backends.torch import local
-from qdp_plugins.backends.torch.chunks import row_slices
-from qdp_plugins.backends.torch.gates import Gates, Prepared
-from qdp_plugins.backends.torch.local import Group
+from qdp_plugins.backends import Needs, Numbers, Outcome, Program, Sums, Trail
+from qdp_plugins.backends.loading import Writers
+from qdp_plugins.backends.series import Matrix, Measuring, Series, present, series_for
+from qdp_plugins.backends.torch.angles import Angles
+from qdp_plugins.backends.torch.gates import Gates
 from qdp_plugins.backends.torch.parities import Gather, Parities
-from qdp_plugins.backends.torch.phase import Phase, with_even_global_phase
-from qdp_plugins.planning.fused import Block, Chain, Stage, is_per_row
+from qdp_plugins.backends.torch.paulis import Paulis
+from qdp_plugins.layers import Affine, Dense, Term, qubits_of
+from qdp_plugins.planning.fused import Block, Chain
+from qdp_plugins.planning.planner import Plan, without_joint_gates
+
+TEMPORARIES = 4  # the most states that one layer takes as it runs
 
 
-class _Bank:
-    """Groups of gates that are all shared or all per-row, so that one call builds all their matrices."""
+def program_for(plan: Plan, dtype: torch.dtype, device: torch.device, tile_qubits: int) -> Series:
+    n, row_bytes = plan.num_qubits, dtype.itemsize << plan.num_qubits
 
-    def __init__(self, cells: Sequence[Sequence[Chain]], device: torch.device) -> None:
-        self.width = max(map(len, cells))  # smaller groups are padded above, with identities
-        self.gates = Gates([(*cell, *[()] * self.width)[k] for cell in cells for k in range(self.width)], device)
+    def for_block(block: Block) -> Iterator[Program]:
+        for part in without_joint_gates(block):
+            if isinstance(part, Dense):
+                yield Matrix(part, row_bytes)
+                continue
+            for k, stage in enumerate(part.stages):
+                if part.fresh and k == 0:
+                    yield _Product({q: stage.chains.get(q, ()) for q in range(n)}, n, dtype, device)
+                elif stage.chains:
+                    yield _Local(stage.chains, n, dtype, device)
+                if stage.hadamards:
+                    yield _Hadamards(stage.hadamards, n, dtype)
+                if stage.terms:
+                    yield _Phase(stage.terms, n, dtype, device)
+                if stage.permutation:
+                    yield _Permute(stage.permutation, n, dtype, device)
+        if block.words:
+            yield Measuring(Paulis(block.words, n, device), row_bytes, TEMPORARIES)
 
-    def matrices(self, prepared: Prepared, dtype: torch.dtype) -> Sequence[Tensor]:
-        column = prepared.column.to(dtype).unflatten(2, (-1, self.width))
-        return local.kronecker(local.gate_matrices(column).unbind(2)).unbind(1)
-
-
-class _Rotate(NamedTuple):
-    group: Group
-    per_row: bool  # names the bank
-    cell: int
-    is_real: bool
-
-
-class _Hadamard(NamedTuple):
-    group: Group
-    matrix: Tensor
-
-
-class _Permute(NamedTuple):
-    forward: Gather
-    backward: Gather
+    return series_for(plan, dtype, Writers(), for_block)
 
 
-class _Tables(NamedTuple):
-    start: Prepared | None
-    prepared: dict[bool, Prepared]
-    matrices: dict[bool, Sequence[Tensor]]
+class _Unitary(Program):
+    def __init__(self, num_qubits: int, dtype: torch.dtype) -> None:
+        self.num_qubits, self.dtype = num_qubits, dtype
 
-    def matrix(self, op: _Rotate) -> Tensor:
-        size = 1 << op.group.width
-        matrix = self.matrices[op.per_row][op.cell]
-        return matrix if matrix.shape[1] == size else matrix[:, :size, :size]
+    def needs(self, rows: int, backward: bool) -> Needs:
+        return {"a layer's temporaries": TEMPORARIES * rows * self.dtype.itemsize << self.num_qubits}
 
 
-class Program:
-    def __init__(self, block: Block, dtype: torch.dtype, device: torch.device, tile_qubits: int) -> None:
-        self.block, self.dtype, self.device = block, dtype, device
-        self.num_qubits = n = block.num_qubits
-        self.groups = local.groups_of(n)
-        self.parities = Parities(block.parities, n, device) if block.parities else None
-        first = block.stages[0]
-        uniform = first.hadamards == (1 << n) - 1
-        self.start = Gates([first.chains.get(q, ()) for q in range(n)], device) if block.fresh and not uniform else None
-        self.ops: list[_Rotate | _Hadamard | Phase | _Permute] = []
-        cells: dict[bool, list[list[Chain]]] = {False: [], True: []}
-        built: dict[Any, Any] = {}  # repeated layers share their tables
-        for k, stage in enumerate(with_even_global_phase(block.stages)):
-            if not (block.fresh and k == 0 and (uniform or stage.chains)):
-                self._add_local(stage, cells)
-            if stage.terms:
-                if stage.terms not in built:
-                    built[stage.terms] = Phase(stage.terms, n, device)
-                self.ops.append(built[stage.terms])
-            if moves := stage.permutation:
-                if moves not in built:
-                    built[moves] = _Permute(Gather(moves.inverse(), device), Gather(moves, device))
-                self.ops.append(built[moves])
-        self.banks = {per_row: _Bank(some, device) for per_row, some in cells.items() if some}
+def _halves(state: Tensor, qubit: int) -> Sequence[Tensor]:
+    """The amplitudes where the qubit is 0, and where it is 1: each [rows, the bits above, the bits below]."""
+    return state.reshape(len(state), -1, 2, 1 << qubit).unbind(2)
 
-    def _add_local(self, stage: Stage, cells: dict[bool, list[list[Chain]]]) -> None:
-        for group in self.groups:
-            chains = [stage.chains.get(qubit, ()) for qubit in range(group.low, group.low + group.width)]
-            if any(chains):
-                per_row = any(map(is_per_row, chains))
-                is_real = all(spin.axis == (0, 1, 0) for chain in chains for spin in chain)
-                self.ops.append(_Rotate(group, per_row, len(cells[per_row]), is_real))
-                cells[per_row].append(chains)
-            elif stage.hadamards >> group.low & (1 << group.width) - 1:
-                self.ops.append(
-                    _Hadamard(group, local.hadamard_matrix(stage.hadamards, group, self.dtype, self.device))
-                )
 
-    def _tables(self, values: Values) -> _Tables:
-        prepared = {per_row: bank.gates.prepare(values) for per_row, bank in self.banks.items()}
-        matrices = {per_row: bank.matrices(prepared[per_row], self.dtype) for per_row, bank in self.banks.items()}
-        return _Tables(self.start.prepare(values) if self.start else None, prepared, matrices)
+def _joined(zero: Tensor, one: Tensor) -> Tensor:
+    return torch.stack([zero, one], 2).reshape(len(zero), -1)
 
-    def warm_up(self, values: Values) -> None:
-        """Nothing here is compiled."""
 
-    def forward(self, values: Values, state: Tensor | None, keep: bool) -> tuple[Tensor | None, Tensor | None, Any]:
-        slices = row_slices(values.rows, self.num_qubits, self.device)
-        if len(slices) == 1:
-            return self.evolve(values, state)
-        if self.start is not None and not self.ops and self.parities is None:
-            return self._write_product(values, self.start), None, None
-        states = empty(values.rows, 1 << self.num_qubits, self.dtype, self.device) if keep else None
-        parities = []
-        for rows in slices:
-            part, measured, _ = self.evolve(values.take(rows), None if state is None else state[rows])
-            if states is not None:
-                states[rows] = part
-            if measured is not None:
-                parities.append(measured)
-        return states, torch.cat(parities) if parities else None, None
+class _Local(_Unitary):
+    def __init__(self, chains: dict[int, Chain], num_qubits: int, dtype: torch.dtype, device: torch.device) -> None:
+        super().__init__(num_qubits, dtype)
+        self.qubits, self.gates = list(chains), Gates(list(chains.values()), device)
 
-    def _write_product(self, values: Values, start: Gates) -> Tensor:
-        """Only tables of half the width are temporary, so many more rows go at once."""
-        states = empty(values.rows, 1 << self.num_qubits, self.dtype, self.device)
-        for rows in row_slices(values.rows, self.num_qubits // 2 + 1, self.device):
-            some = values.take(rows)
-            local.product_state(start.prepare(some).column.to(self.dtype).expand(-1, some.rows, -1), states[rows])
-        return states
+    def _apply(self, column: Tensor, state: Tensor) -> Tensor:
+        for qubit, (p, q) in zip(self.qubits, column.to(self.dtype).permute(2, 0, 1)[..., None, None]):
+            zero, one = _halves(state, qubit)
+            state = _joined(p * zero - q.conj() * one, q * zero + p.conj() * one)
+        return state
 
-    def evolve(self, values: Values, state: Tensor | None) -> tuple[Tensor, Tensor | None, _Tables]:
-        """All the rows at once, in operations that autograd can follow."""
-        tables, size = self._tables(values), 1 << self.num_qubits
-        if tables.start is not None:
-            state = local.product_state(tables.start.column.to(self.dtype))
-        elif state is None:
-            state = torch.full((1, size), size**-0.5, dtype=self.dtype, device=self.device)
-        phase: Phase | None = None
-        factors: list[Tensor] = []
-        for op in self.ops:  # the state has one row until the first per-row operation
-            match op:
-                case _Rotate(group, per_row):
-                    state = state.expand(values.rows, -1) if per_row else state
-                    state = local.apply(tables.matrix(op), state, group, op.is_real)
-                case _Hadamard(group, matrix):
-                    state = local.apply(matrix, state, group, is_real=True)
-                case _Permute(gather):
-                    state = gather(state)
-                case Phase():
-                    phase, factors = op, factors if op is phase else op.factors(values, self.dtype)
-                    state = op.apply(factors, state)
-        if len(state) != values.rows:
-            state = state.expand(values.rows, -1).contiguous()
-        elif not self.ops and not self.block.fresh:
-            state = state.clone()
-        if self.parities is None:
-            return state, None, tables
-        return state, self.parities.collect(squares(state)).to(self.dtype.to_real()), tables
+    def forward(self, numbers: Numbers, state: Tensor | None, keep: bool) -> Outcome:
+        return Outcome(self._apply(self.gates.prepare(numbers).column, present(state)), None)
 
-    def backward(
-        self, values: Values, tables: Any, pair: Pair, weights: Tensor | None, sums: Values, carry: bool
-    ) -> None:
-        slices = row_slices(values.rows, self.num_qubits, self.device)
-        if len(slices) == 1:
-            self._undo(values, tables or self._tables(values), pair, weights, sums, carry)
-            return
-        carried = [empty(values.rows, 1 << self.num_qubits, self.dtype, self.device) for _ in range(2 * carry)]
-        for rows in slices:
-            some = values.take(rows)
-            part = Pair(pair.state[rows], None if pair.cotangent is None else pair.cotangent[rows])
-            own_weights = None if weights is None else weights[rows]
-            self._undo(some, self._tables(some), part, own_weights, sums.take(rows), carry)
-            for whole, tensor in zip(carried, (part.state, part.cotangent)):
-                whole[rows] = tensor
-        pair.state, pair.cotangent = carried or (None, None)
-
-    def _undo(
-        self, values: Values, tables: _Tables, pair: Pair, weights: Tensor | None, sums: Values, carry: bool
-    ) -> None:
-        """The cotangent travels conjugated, as `bra`, since a batched product would copy it to conjugate it."""
-        ket, bra = pair.state, pair.cotangent
-        pair.state = pair.cotangent = None
-        if weights is not None and self.parities is not None:
-            slope = self.parities.spread(2 * weights.double()).to(weights.dtype)
-            bra = ket * slope if bra is None else torch.addcmul(bra, ket, slope)
-        bra = bra.conj_physical()
-        # Made beforehand: small tensors kept between the states' blocks would stop malloc from reusing those.
-        outer = {
-            per_row: ket.new_zeros(len(cells[0]), len(cells), *cells[0].shape[1:])
-            for per_row, cells in tables.matrices.items()
-            if self.banks[per_row].gates.halves.are_wanted(sums)
-        }
-        for op in reversed(self.ops):
-            match op:
-                case _Rotate(group, per_row):
-                    matrix = tables.matrix(op).mT
-                    if per_row in outer:
-                        size = 1 << group.width
-                        outer[per_row][:, op.cell, :size, :size] = local.outer_sums(ket, bra, group, len(matrix))
-                    ket = local.apply(matrix.conj_physical(), ket, group, op.is_real)
-                    bra = local.apply(matrix, bra, group, op.is_real)
-                case _Hadamard(group, matrix):
-                    ket = local.apply(matrix, ket, group, is_real=True)
-                    bra = local.apply(matrix, bra, group, is_real=True)
-                case _Permute(_, gather):
-                    ket = gather(ket)
-                    bra = gather(bra)
-                case Phase():
-                    if op.turns.are_wanted(sums):
-                        op.deposit(ket, bra, values, sums)
-                    factors = op.factors(values, self.dtype)
-                    ket = op.apply([factor.conj_physical() for factor in factors], ket)
-                    bra = op.apply(factors, bra)
-        for per_row, some in outer.items():
-            torque = local.torques(some).flatten(1, 2).permute(2, 0, 1).double()
-            self.banks[per_row].gates.deposit(torque, tables.prepared[per_row], values, sums)
-        if self.start is not None and tables.start is not None and self.start.halves.are_wanted(sums):
-            rows = tables.start.column.shape[1]
-            torque = torch.cat([local.torques(local.outer_sums(ket, bra, g, rows)) for g in self.groups], 1)
-            self.start.deposit(torque.permute(2, 0, 1).double(), tables.start, values, sums)
+    def backward(self, numbers: Numbers, trail: Trail, sums: Sums, carry: bool) -> None:
+        prepared = self.gates.prepare(numbers)
+        p, q = prepared.column
+        if self.gates.halves.are_wanted(sums.values):
+            torques = torch.stack([_torque(trail, qubit) for qubit in self.qubits], 2).double()
+            self.gates.deposit(torques.sum_to_size(3, *p.shape), prepared, numbers, sums.values)
         if carry:
-            pair.state, pair.cotangent = ket, bra.conj_physical()
+            undo = torch.stack([p.conj(), -q])
+            trail.state = self._apply(undo, present(trail.state))
+            trail.cotangent = self._apply(undo, present(trail.cotangent))
+
+
+def _torque(trail: Trail, qubit: int) -> Tensor:
+    """[3, rows]: Im <cotangent|X, Y, Z|state> on the qubit."""
+    kets, bras = _halves(present(trail.state), qubit), _halves(present(trail.cotangent), qubit)
+    (stay, down), (up, rest) = ([(bra.conj() * ket).sum((1, 2)) for ket in kets] for bra in bras)
+    return torch.stack([(up + down).imag, (up - down).real, (stay - rest).imag])
+
+
+class _Product(_Local):
+    """A gate on every qubit of |0...0>."""
+
+    def forward(self, numbers: Numbers, state: Tensor | None, keep: bool) -> Outcome:
+        state, *higher = self.gates.prepare(numbers).column.to(self.dtype).permute(2, 1, 0)
+        for factor in higher:
+            state = (factor[:, :, None] * state[:, None, :]).reshape(len(state), -1)
+        return Outcome(state.expand(numbers.rows, -1).contiguous(), None)
+
+
+class _Hadamards(_Unitary):
+    def __init__(self, mask: int, num_qubits: int, dtype: torch.dtype) -> None:
+        super().__init__(num_qubits, dtype)
+        self.qubits = qubits_of(mask)
+
+    def _apply(self, state: Tensor) -> Tensor:
+        for qubit in self.qubits:
+            zero, one = _halves(state, qubit)
+            state = _joined(zero + one, zero - one)
+        return state * 0.5 ** (len(self.qubits) / 2)  # one scale at the end rounds less than one for each gate
+
+    def forward(self, numbers: Numbers, state: Tensor | None, keep: bool) -> Outcome:
+        return Outcome(self._apply(present(state)), None)
+
+    def backward(self, numbers: Numbers, trail: Trail, sums: Sums, carry: bool) -> None:
+        trail.state = self._apply(present(trail.state))
+        trail.cotangent = self._apply(present(trail.cotangent))
+
+
+class _Phase(_Unitary):
+    def __init__(self, terms: Sequence[Term], num_qubits: int, dtype: torch.dtype, device: torch.device) -> None:
+        super().__init__(num_qubits, dtype)
+        self.parities = Parities([term.mask for term in terms], num_qubits, device)
+        self.turns = Angles([term.angle * (-0.25 / math.pi) for term in terms], device)
+
+    def _factor(self, numbers: Numbers) -> Tensor:
+        """Angles are summed and reduced to one turn in float64, and only then narrowed."""
+        turns = self.parities.spread(self.turns.evaluate(numbers))
+        turns = (turns - turns.round()).to(self.dtype.to_real()) * math.tau
+        return torch.complex(turns.cos(), turns.sin())
+
+    def forward(self, numbers: Numbers, state: Tensor | None, keep: bool) -> Outcome:
+        return Outcome(present(state) * self._factor(numbers), None)
+
+    def backward(self, numbers: Numbers, trail: Trail, sums: Sums, carry: bool) -> None:
+        if self.turns.are_wanted(sums.values):
+            flow = (present(trail.state) * present(trail.cotangent).conj()).imag
+            flow = flow if self.turns.split else flow.sum(0, keepdim=True, dtype=torch.float64)
+            self.turns.deposit(self.parities.collect(flow) * -math.tau, numbers, sums.values)
+        undo = self._factor(numbers).conj_physical()
+        trail.state = present(trail.state) * undo
+        trail.cotangent = present(trail.cotangent) * undo
+
+
+class _Permute(_Unitary):
+    def __init__(self, destination: Affine, num_qubits: int, dtype: torch.dtype, device: torch.device) -> None:
+        super().__init__(num_qubits, dtype)
+        self.move, self.undo = Gather(destination.inverse(), device), Gather(destination, device)
+
+    def forward(self, numbers: Numbers, state: Tensor | None, keep: bool) -> Outcome:
+        return Outcome(self.move(present(state)), None)
+
+    def backward(self, numbers: Numbers, trail: Trail, sums: Sums, carry: bool) -> None:
+        trail.state = self.undo(present(trail.state))
+        trail.cotangent = self.undo(present(trail.cotangent))

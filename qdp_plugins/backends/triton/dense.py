@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, view_as_real
 
-from qdp_plugins.backends import torch as torch_backend
+from qdp_plugins.backends import matrices as plain
 from qdp_plugins.backends.triton.kernels import dense as kernels
 from qdp_plugins.backends.triton.launch import blocks, launch
 from qdp_plugins.layers import Dense, mask_of
@@ -14,7 +14,7 @@ BLOCK = 512
 
 def dense(state: Tensor, matrix: Tensor, layer: Dense) -> Tensor:
     if len(layer.targets) > MOST_TARGETS:
-        return torch_backend.dense(state, matrix, layer)
+        return plain.dense(state, matrix, layer)
     result, total, count = torch.empty_like(state), state.numel(), len(layer.targets)
     states = view_as_real(state), view_as_real(result), total, state.shape[1].bit_length() - 1
     matrices = view_as_real(matrix.resolve_conj().resolve_neg().contiguous()), 4**count * (len(matrix) > 1)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, view_as_real
 
-from qdp_plugins.backends import Pair, Values
+from qdp_plugins.backends import Trail, Values
 from qdp_plugins.backends.tensors import table
 from qdp_plugins.backends.triton.kernels import sweep as kernels
 from qdp_plugins.backends.triton.kernels.angles import PER_ROW, SHARED
@@ -140,7 +140,9 @@ class Program:
         pointers = self._pointers(none)
         with compiling() as meanwhile:
             gates = self._gates(0, pointers)
-            meanwhile(lambda: self.backward(none, gates, Pair(states, None), None, Values(0, None, None), carry=False))
+            meanwhile(
+                lambda: self.backward(none, gates, Trail(states, None, None), None, Values(0, None, None), carry=False)
+            )
             self.forward(none, states, keep=True)
             if self.chains:
                 self._on_gates(pull_gates, 0, *pointers, self.no_sums, self.no_sums, 0, self.no_sums, 0)
@@ -170,7 +172,7 @@ class Program:
         return state if keep else None, parities.to(self.real) if words else None, gates
 
     def backward(
-        self, values: Values, tables: Any, pair: Pair, weights: Tensor | None, sums: Values, carry: bool
+        self, values: Values, tables: Any, pair: Trail, weights: Tensor | None, sums: Values, carry: bool
     ) -> None:
         rows, pointers, sweeps = values.rows, self._pointers(values), self._backward_sweeps
         gates = self._gates(rows, pointers) if tables is None else tables
@@ -191,6 +193,6 @@ class Program:
             self._on_gates(pull_gates, rows, *pointers, *totals)
 
     @staticmethod
-    def _reals(pair: Pair) -> tuple[Tensor, Tensor]:
+    def _reals(pair: Trail) -> tuple[Tensor, Tensor]:
         state = view_as_real(pair.state)
         return state, state if pair.cotangent is None else view_as_real(pair.cotangent)

@@ -1,6 +1,6 @@
 """Pauli words on stored states. Each of the two operations is the other's derivative, so all orders are exact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,24 @@ from torch import Tensor
 
 from qdp_plugins.backends import Paulis
 from qdp_plugins.backends import torch as torch_backend
+from qdp_plugins.caches import plan_cache
+from qdp_plugins.layers import Word
+from qdp_plugins.runtime.target import Target
 from qdp_plugins.runtime.transforms import alive, folded, is_vectorised
+
+
+def apply_words(words: Sequence[Word], weights: Tensor, states: Tensor, target: Target) -> Tensor:
+    """[rows, 2^n]: the sum of weights[:, k] P_k |state>, for real [rows or 1, words] weights.
+
+    It and its gradient take a few states of memory, however many words there are.
+    """
+    paulis = _paulis(tuple(words), states.shape[1].bit_length() - 1, target)
+    return Weighted.apply(paulis, weights.to(states.device, states.dtype.to_real()).expand(len(states), -1), states)
+
+
+@plan_cache
+def _paulis(words: tuple[Word, ...], num_qubits: int, target: Target) -> Paulis:
+    return target.backend.Paulis(words, num_qubits, target.device)
 
 
 class _Bilinear(torch.autograd.Function):
@@ -51,8 +68,9 @@ class Weighted(_Bilinear):
         weights, ket = map(alive, ctx.saved_tensors)
         if is_vectorised(cotangent):
             return None, *torch.func.vjp(_plain_weighted(ctx.paulis, ket), weights, ket)[1](cotangent)
-        return None, Overlaps.apply(ctx.paulis, cotangent, ket), Weighted.apply(ctx.paulis, weights, cotangent)
+        for_weights = Overlaps.apply(ctx.paulis, cotangent, ket) if ctx.needs_input_grad[1] else None
+        return None, for_weights, Weighted.apply(ctx.paulis, weights, cotangent)
 
 
 def _plain_weighted(paulis: Paulis, ket: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-    return torch_backend.Paulis(paulis.words, ket.shape[1].bit_length() - 1, ket.device).plain_weighted
+    return torch_backend.Paulis(paulis.words, ket.shape[1].bit_length() - 1, ket.device).weighted
