@@ -24,8 +24,20 @@ from qdp_plugins.program.measurements import (
     Sum,
     Variance,
 )
-from qdp_plugins.program.operations import Apply, Channel, Condition, Controlled, If, Inverse, Measure, Reset, While
+from qdp_plugins.program.operations import (
+    Apply,
+    Channel,
+    Condition,
+    Constant,
+    Controlled,
+    If,
+    Inverse,
+    Measure,
+    Reset,
+    While,
+)
 from qdp_plugins.simulation import Settings, draw, preparation, sampling, simulate
+from qdp_plugins.simulation.density import DensityRoute
 from tests.program.reference import BITS, PAULIS, evolve, random_kraus, random_operations, unitary_of, widened
 
 N = 3
@@ -177,3 +189,27 @@ def test_a_channel_that_loses_probability_is_named():
     channel = Channel((0,), inputs.operand("kraus", name="Leak"))
     with pytest.raises(ValueError, match="'Leak' does not preserve the trace"):
         simulate(Program(1, (channel,), (Probabilities((0,)),), inputs.declared()), [0.9 * np.eye(2)[None]])
+
+
+@pytest.mark.parametrize("noisy_start", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_batch_whose_operators_are_moved_back_equals_its_rows(seed, noisy_start, monkeypatch):
+    operations, inputs, values = random_operations(seed, N, "cd", 14)
+    features, rng = inputs.angles((N,)), np.random.default_rng(seed)
+    start = [
+        op
+        for q in range(N)
+        for op in (Apply("rx", (q,), (features[q],)), Channel((q,), Constant(random_kraus(rng, 2))))
+    ]
+    start += [Apply("crz", (0, 1), (features[2],))] * noisy_start
+    words = PauliSum((Word(1, 3),)), PauliSum((Word(0, 4), Word(6, 2)))
+    program = Program(N, (*start, *operations), (Expectations(words), Probabilities((2, 0))), inputs.declared())
+    weights, x = (torch.tensor(array, requires_grad=True) for array in (values[0][0], rng.normal(size=(40, N))))
+
+    def results_and_gradients(rows):
+        results = torch.cat(simulate(program, [weights, *values[1:], x[rows]]), 1)[:2]
+        return results, *torch.autograd.grad(results.sin().sum(), (weights, x))
+
+    expected = results_and_gradients(slice(2))
+    monkeypatch.setattr(DensityRoute, "_read", None)
+    torch.testing.assert_close(results_and_gradients(slice(None)), expected, atol=1e-12, rtol=0)
