@@ -38,8 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _say(kind: str, message: Any) -> None:
     """One line, with the library's keyword arguments spelled as flags."""
     text = _KEYWORD.sub(lambda found: f"--{found[0]}".replace("_", "-").replace("=", " "), str(message))
-    text = "".join(char if char.isprintable() else " " for char in text)
-    print(f"qdp: {kind}: {text or type(message).__name__}", file=sys.stderr)
+    print(f"qdp: {kind}: {printable(text) or type(message).__name__}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A file's name or contents must not break a line or steer the terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """`qdp check`: our states beside the frameworks' own, for the whole catalogue or for a sample of a file."""
 
 from argparse import Namespace
+from contextlib import closing
 
 from qdp_plugins.api.crosscheck import Report, check_catalogue, crosscheck
-from qdp_plugins.cli.source import encoding_options, open_loader
+from qdp_plugins.cli.source import encoding_options, open_loader, say_what_was_read
 
 
 def run(arguments: Namespace) -> int:
@@ -21,5 +22,9 @@ def _check_sample(arguments: Namespace) -> tuple[Report, list[str]]:
     if arguments.encoding is None:
         raise ValueError("Checking a file needs an encoding. Pass one, as in --encoding amplitude.")
     loader = open_loader(arguments.files, arguments, batch_size=arguments.rows or 16, shuffle=True, seed=0)
-    features, places = loader.sample()
+    say_what_was_read(loader, arguments)
+    with closing(loader.next_epoch().blocks(loader.target().device)) as blocks:
+        block = next(blocks)
+    features, origins = block.features[: block.sizes[0]], block.origins[: block.sizes[0]].tolist()
+    places = [loader.dataset.place(origin) for origin in origins]
     return crosscheck(features, arguments.encoding, **encoding_options(arguments)), places

@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from qdp_plugins.cli.output import npy_header, output_paths, require_disk, whole_or_nothing, write_labels
-from qdp_plugins.cli.source import on_host, open_loader
+from qdp_plugins.cli.source import on_host, open_loader, say_what_was_read
 from qdp_plugins.progress import progress
 from qdp_plugins.runtime import memory
 
@@ -17,9 +17,10 @@ def run(arguments: Namespace) -> int:
     paths = output_paths(arguments, "states", arguments.files)
     loader = open_loader(arguments.files, arguments)
     assert loader.named is not None
+    memory.require_width(loader.named.num_qubits)
+    say_what_was_read(loader, arguments)
     dtype = np.dtype(str(loader.target().dtype).removeprefix("torch."))
     rows, size = sum(loader.dataset.sizes), 1 << loader.named.num_qubits
-    memory.require_width(loader.named.num_qubits)
     require_disk(paths[0], rows * size * dtype.itemsize)
     loader.batch_size = min(max(1, BATCH_BYTES // (size * dtype.itemsize)), 1 << 16)
 

@@ -9,7 +9,7 @@ import torch
 
 from qdp_plugins.api.gram import gram
 from qdp_plugins.cli.output import npy_header, output_paths, require_disk, whole_or_nothing, write_labels
-from qdp_plugins.cli.source import encoding_options, on_host, open_loader
+from qdp_plugins.cli.source import encoding_options, on_host, open_loader, say_what_was_read
 from qdp_plugins.data import StateLoader
 
 READING = {"device": "cpu", "batch_size": 1 << 12}
@@ -21,6 +21,8 @@ def run(arguments: Namespace) -> int:
     loaders = [open_loader(arguments.files, arguments, **READING)]
     if arguments.against:
         loaders.append(_open_against(arguments, loaders[0]))
+    for loader in loaders:
+        say_what_was_read(loader, arguments)
     shape = sum(loaders[0].dataset.sizes), sum(loaders[-1].dataset.sizes)
     precision = torch.promote_types(loaders[0].target().dtype, loaders[-1].target().dtype)
     dtype = torch.empty(0, dtype=precision if arguments.kind == "overlap" else precision.to_real()).numpy().dtype

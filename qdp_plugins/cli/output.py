@@ -13,26 +13,33 @@ from typing import IO
 
 import numpy as np
 
-from qdp_plugins.data.formats.files import find_files, is_hidden
+from qdp_plugins.data.files import HIDDEN, find_files
 from qdp_plugins.data.table import TEXT
+from qdp_plugins.urls import is_url, without_credentials
 
 
-def output_paths(arguments: Namespace, result: str, inputs: Sequence[Path]) -> list[Path]:
+def output_paths(arguments: Namespace, result: str, inputs: Sequence[str]) -> list[Path]:
     """Where the result goes and, with a label, the labels. Refuses at once what could not be written later."""
-    path = arguments.output or Path(f"{inputs[0].resolve().stem}.{result}.npy")
+    if arguments.output and is_url(arguments.output):
+        raise ValueError("The output must be a file on this machine, got a URL. Write it here, and copy it there.")
+    path = Path(arguments.output or f"{Path(without_credentials(inputs[0])).resolve().stem}.{result}.npy")
     if path.suffix.lower() != ".npy":
         raise ValueError(f"The output is a NumPy file, so its name must end in .npy, got {str(path)!r}.")
     labels = path.with_suffix(".labels.npy")
     paths = [path] if arguments.label is None else [path, labels]
-    sources = find_files(inputs)
+    local = [Path(place.removeprefix("file://")).expanduser() for place in inputs]
+    sources = [file.path for file in find_files(inputs, arguments.format) if file.is_local]
+    sources += filter(os.path.isfile, [arguments.label or ""])
     for path in paths:
         if not path.resolve().parent.is_dir():
             raise FileNotFoundError(errno.ENOENT, "No such folder", str(path.resolve().parent))
         if path.exists() and any(map(path.samefile, sources)):
             raise ValueError(f"{path} is an input, which is never replaced. Choose another --output.")
-        for folder in inputs:
+        for folder in local:
             is_inside = path.resolve().is_relative_to(folder.resolve())
-            if is_inside and not any(map(is_hidden, path.resolve().relative_to(folder.resolve()).parts)):
+            if is_inside and not any(
+                part.startswith(HIDDEN) for part in path.resolve().relative_to(folder.resolve()).parts
+            ):
                 raise ValueError(f"{path} would become part of the input {folder}. Choose an --output outside it.")
         if path.exists() and not path.is_file():
             raise ValueError(f"{path} is not a regular file. Choose another --output.")

@@ -3,10 +3,11 @@
 import argparse
 import ast
 from importlib import metadata
-from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-FILES = "Parquet, Arrow, Feather, CSV, TSV, .npy, .npz or .pt files, or folders of them"
+from qdp_plugins.urls import without_credentials
+
+FILES = "data files (CSV, Parquet, Arrow, Excel, ARFF, libsvm, HDF5, idx, .npy, .npz, .pt, .pb), folders or URLs"
 EXIT_CODES = """exit codes:
   0         success
   1         qdp check found a mismatch
@@ -54,7 +55,8 @@ _LIST = {"type": _columns, "action": "extend", "metavar": "A,B"}  # a repeated f
 READING_OPTIONS: dict[str, dict[str, Any]] = {  # StateLoader's keyword arguments
     "columns": {**_LIST, "help": "feature columns: names, positions from 0, or START:STOP"},
     "exclude": {**_LIST, "help": "columns that are not features"},
-    "label": {"metavar": "COLUMN", "help": "the label column; labels are written beside the output"},
+    "label": {"metavar": "COLUMN", "help": "the label column, or a file of labels; they are written beside the output"},
+    "format": {"metavar": "NAME", "help": "of a file with another extension, or the kind to read in a folder"},
     "nulls": {"choices": ("reject", "fill", "skip"), "help": "what to do with bad values (default: reject)"},
     "fill_value": {"type": float, "metavar": "X", "help": "what --nulls fill puts in (default: 0)"},
     "header": {"type": _yes_or_no, "metavar": "yes|no", "help": "whether a CSV file starts with column names"},
@@ -62,11 +64,17 @@ READING_OPTIONS: dict[str, dict[str, Any]] = {  # StateLoader's keyword argument
     "decimal": {"metavar": "CHAR", "help": "a CSV file's decimal mark: '.' or ','"},
     "skip_lines": {"type": int, "metavar": "N", "help": "lines above a CSV file's table (default: 0)"},
     "text_encoding": {"metavar": "NAME", "help": "a CSV file's character set (default: UTF-8)"},
+    "sheet": {"metavar": "NAME", "help": "the sheet to read in a workbook"},
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_credentials(message))  # it may quote a URL that stands in the wrong place
+
+
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="qdp",
         description="Turns data files into quantum states and kernel matrices.",
         epilog=EXIT_CODES,
@@ -93,7 +101,7 @@ def make_parser() -> argparse.ArgumentParser:
         "qdp check                      every encoding, on each backend that can run",
         "qdp check data.csv -e angle    a sample of your own rows",
     )
-    check.add_argument("files", nargs="*", type=Path, metavar="FILE", help=FILES)
+    check.add_argument("files", nargs="*", metavar="FILE", help=FILES)
     check.add_argument("--rows", type=_positive, metavar="N", help="rows of FILE to sample (default: 16)")
     _add_encoding(check, required=False)
 
@@ -103,7 +111,7 @@ def make_parser() -> argparse.ArgumentParser:
         "qdp encode data.parquet -e amplitude -o states.npy",
         "qdp encode iris.csv -e zz-feature-map -O reps=3 --label species",
     )
-    encode.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILES)
+    encode.add_argument("files", nargs="+", metavar="FILE", help=FILES)
     _add_output(encode, "states")
     _add_encoding(encode)
 
@@ -113,9 +121,9 @@ def make_parser() -> argparse.ArgumentParser:
         "qdp gram train.csv -e zz-feature-map --label species -o train.npy",
         "qdp gram test.csv --against train.csv -e zz-feature-map --label species -o test.npy",
     )
-    gram.add_argument("files", nargs="+", type=Path, metavar="FILE", help=FILES)
+    gram.add_argument("files", nargs="+", metavar="FILE", help=FILES)
     gram.add_argument(
-        "--against", nargs="+", action="extend", type=Path, metavar="FILE", help="the matrix's columns (default: FILE)"
+        "--against", nargs="+", action="extend", metavar="FILE", help="the matrix's columns (default: FILE)"
     )
     gram.add_argument(
         "--kind", choices=("fidelity", "overlap", "projected"), default="fidelity", help="(default: fidelity)"
@@ -133,7 +141,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_output(parser: argparse.ArgumentParser, result: str) -> None:
     default = f"NAME.{result}.npy in the current folder"
-    parser.add_argument("-o", "--output", type=Path, metavar="OUT.npy", help=f"where to write (default: {default})")
+    parser.add_argument("-o", "--output", metavar="OUT.npy", help=f"where to write (default: {default})")
     parser.add_argument("-f", "--force", action="store_true", help="replace the output if it exists")
 
 

@@ -1,23 +1,21 @@
 """Checks each piece on the host, where a bad value still has a file, a row and a column."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from qdp_plugins.data.columns import NULLS
 from qdp_plugins.data.rows import Rows
-from qdp_plugins.data.table import TEXT, Cells, DataError, Piece, Table
+from qdp_plugins.data.table import DataError, Piece, Table
 from qdp_plugins.encodings import Encoding
-from qdp_plugins.encodings.rows import rules
+from qdp_plugins.encodings.rows import first_fault
 from qdp_plugins.runtime.arrays import as_tensor
-
-POLICIES = ("reject", "fill", "skip")
 
 
 class Cleaned(NamedTuple):
     rows: Rows
-    filled: int  # values
-    skipped: int  # rows
+    filled: int = 0  # values
+    skipped: int = 0  # rows
 
 
 class Cleaner(NamedTuple):
@@ -28,114 +26,76 @@ class Cleaner(NamedTuple):
     encoding: Encoding | None  # whose rules the rows must also meet
 
     def clean(self, piece: Piece, table: Table, first_row: int, origin: int) -> Cleaned:
-        features = _side_by_side([cells.values for cells in piece.features]).astype(self.dtype, copy=False)
-        labels = None if piece.labels is None else piece.labels.values.astype(self.label_dtype, copy=False)
+        features, site = np.asarray(piece.features, self.dtype), _Site(piece, table, first_row)
+        labels = None if piece.labels is None else np.asarray(piece.labels, self.label_dtype)
         labels = labels[:, 0] if labels is not None and labels.shape[1] == 1 else labels
-        rows = Rows(features, labels, np.arange(origin + first_row, origin + first_row + len(features)))
-        faults = _Faults(piece, table, first_row)
-        if not faults.exist:
-            self._check_rules(features, faults)
-            return Cleaned(rows, 0, 0)
+        rows = Rows(features, labels, np.arange(len(features)) + (origin + first_row))
+        if not piece.uneven and _is_sound(piece.features) and (piece.labels is None or _is_sound(piece.labels)):
+            self._check_rules(features, np.arange(rows.size), site)
+            return Cleaned(rows)
 
-        unfit = faults.unfit_rows(filling=self.nulls == "fill")
-        if self.nulls == "fill":
-            rows = rows._replace(features=np.where(faults.features, self.dtype.type(self.fill_value), features))
-        stop = int(unfit.argmax()) if self.nulls != "skip" and unfit.any() else len(unfit)
+        bad = _bad(piece.features)
+        # Filling makes up neither a label nor room for a surplus value.
+        hopeless = np.zeros(rows.size, bool) if piece.labels is None else _bad(piece.labels).any(1)
+        for row, uneven in piece.uneven.items():
+            hopeless[row] |= uneven.found > uneven.expected or not bad[row].any()
+        if filling := self.nulls == "fill":
+            rows = rows._replace(features=np.where(bad, self.dtype.type(self.fill_value), features))
+        unfit = hopeless if filling else hopeless | bad.any(1)
+        stop = int(unfit.argmax()) if self.nulls != "skip" and unfit.any() else rows.size
         kept = np.flatnonzero(~unfit[:stop])
-        self._check_rules(rows.features[kept], faults, kept)
-        if stop < len(unfit):
-            raise faults.error(stop, filling=self.nulls == "fill")
-        filled = int(faults.features.sum()) if self.nulls == "fill" else 0
-        return Cleaned(rows.take(kept), filled, rows.size - len(kept))
+        self._check_rules(rows.features[kept], kept, site)
+        if stop < rows.size:
+            remedy = "nulls='skip'" if hopeless[stop] else "nulls='skip' or nulls='fill'"
+            feature = int(bad[stop].argmax()) if bad[stop].any() and not filling else None
+            raise DataError(f"{site.fault(stop, feature)}. Correct it, or pass {remedy}.")
+        return Cleaned(rows.take(kept), int(bad.sum()) * filling, rows.size - len(kept))
 
-    def _check_rules(self, features: np.ndarray, faults: "_Faults", numbers: np.ndarray | None = None) -> None:
+    def _check_rules(self, features: np.ndarray, numbers: np.ndarray, site: "_Site") -> None:
         if self.encoding is None or not self.encoding.loads_data:
             return
-        numbers = np.arange(len(features)) if numbers is None else numbers
         if self.encoding.takes_amplitudes:  # wide rows, so those with something in them are let through at once
             suspects = np.flatnonzero(features[:, features.shape[1] // 2] == 0)
-            suspects = suspects[~(features[suspects] != 0).any(1)]
+            suspects = suspects[~features[suspects].any(1)]
             features, numbers = features[suspects], numbers[suspects]
-        if not len(features):
-            return
-        for bad, rule, remedy in rules(as_tensor(features.real).double(), self.encoding):
-            if bad.any():
-                row, column = bad.nonzero()[0].tolist()
-                whole_row = bad.shape[1] < features.shape[1] or self.encoding.takes_amplitudes
-                found = "only zeros" if whole_row else features[row, column].item()
-                place = faults.place(int(numbers[row]), None if whole_row else faults.table.describe(column))
-                raise DataError(f"{place}: {rule}, but this row has {found}. {remedy}")
+        if len(features) and (fault := first_fault(as_tensor(features.real), self.encoding)):
+            column = None if self.encoding.takes_amplitudes else site.table.describe(fault.column or 0)
+            place = site.place(int(numbers[fault.row]), column)
+            raise DataError(f"{place}: {fault.rule}, but this row has {fault.found}. {fault.remedy}")
 
 
-class _Faults:
-    """The cells of a piece that hold no finite number, and the words for them."""
+class _Site(NamedTuple):
+    """A piece in its file, and the words for what is wrong with it."""
 
-    def __init__(self, piece: Piece, table: Table, first_row: int) -> None:
-        self.piece, self.table, self.first_row = piece, table, first_row
-        everything = [*piece.features, *([] if piece.labels is None else [piece.labels])]
-        self.exist = bool(piece.uneven) or not all(map(_is_sound, everything))
-        if self.exist:
-            self.features = _side_by_side([_bad(cells) for cells in piece.features])
-            self.labels = None if piece.labels is None else _bad(piece.labels)
-
-    def unfit_rows(self, filling: bool) -> np.ndarray:
-        """Filling makes up neither a label nor room for a surplus value."""
-        unfit = np.zeros(len(self.features), bool) if filling else np.asarray(self.features.any(1))
-        unfit[[row for row, uneven in self.piece.uneven.items() if not self._can_pad(row, filling)]] = True
-        return unfit if self.labels is None else unfit | self.labels.any(1)
-
-    def _can_pad(self, row: int, filling: bool) -> bool:
-        uneven = self.piece.uneven[row]
-        return filling and uneven.found < uneven.expected and bool(self.features[row].any())
+    piece: Piece
+    table: Table
+    first_row: int
 
     def place(self, row: int, column: str | None) -> str:
         line = "" if self.piece.lines is None else f" (line {self.piece.lines[row]})"
         return f"{self.table.name}, row {self.first_row + row}{line}" + (f", {column}" if column else "")
 
-    def error(self, row: int, filling: bool) -> DataError:
-        feature = int(self.features[row].argmax())
+    def fault(self, row: int, feature: int | None) -> str:
+        """An uneven row, else the bad feature, else the label."""
+        column = None if feature is None else self.table.describe(feature)
         if uneven := self.piece.uneven.get(row):
-            column = None if uneven.column is None else f"column {uneven.column!r}"
-            if column is None and uneven.found < uneven.expected and self.features[row].any():
-                column = self.table.describe(feature)
-            found = f"the row has {uneven.found} values, where {uneven.expected} are expected"
-            can_fill = self._can_pad(row, True) and not filling
-        elif self.features[row].any() and not filling:
-            column, found, can_fill = self.table.describe(feature), _shown(self.piece.features, row, feature), True
-        else:
-            assert self.piece.labels and self.labels is not None and self.table.label
-            column = "the label" if self.table.label.name is None else f"column {self.table.label.name!r}"
-            found, can_fill = _shown([self.piece.labels], row, int(self.labels[row].argmax())), False
-        remedy = "nulls='skip' or nulls='fill'" if can_fill else "nulls='skip'"
-        return DataError(f"{self.place(row, column)}: {found}. Correct it, or pass {remedy}.")
+            column = column if uneven.found < uneven.expected else None
+            column = f"column {uneven.column!r}" if uneven.column else column
+            return f"{self.place(row, column)}: the row has {uneven.found} values, where {uneven.expected} are expected"
+        if feature is None:
+            label = self.table.label and self.table.label.name
+            return f"{self.place(row, f'column {label!r}' if label else 'the label')}: the value is missing or infinite"
+        place, value = self.place(row, column), np.asarray(self.piece.features)[row, feature]
+        text = str(self.piece.texts[feature][row]).strip() if feature in self.piece.texts else ""
+        if np.isinf(value) or text in NULLS:
+            return f"{place}: {f'{value} is not finite' if np.isinf(value) else 'the value is missing (null or NaN)'}"
+        has_marks = text.lstrip("+-").replace(",", "").replace(".", "").isdecimal()
+        return f"{place}: {text!r:.60} is not a number" + " (use one decimal mark, and none for thousands)" * has_marks
 
 
-def _side_by_side(arrays: list[np.ndarray]) -> np.ndarray:
-    return arrays[0] if len(arrays) == 1 else np.concatenate([array.T for array in arrays]).T
+def _is_sound(values: np.ndarray) -> bool:
+    return not np.ma.is_masked(values) and (values.dtype.kind not in "fc" or bool(np.isfinite(values).all()))
 
 
-def _is_sound(cells: Cells) -> bool:
-    is_whole = cells.missing is None or not cells.missing.any()
-    return is_whole and (cells.values.dtype.kind not in "fc" or bool(np.isfinite(cells.values).all()))
-
-
-def _bad(cells: Cells) -> np.ndarray:
-    if cells.values.dtype.kind not in "fc":
-        return np.zeros(cells.values.shape, bool) if cells.missing is None else cells.missing
-    bad = ~np.isfinite(cells.values)
-    return bad if cells.missing is None else bad | cells.missing
-
-
-def _shown(columns: list[Cells], row: int, column: int) -> str:
-    for cells in columns:
-        if column < cells.values.shape[1]:
-            break
-        column -= cells.values.shape[1]
-    value: Any = cells.values[row, column]
-    text = None if cells.texts is None else cells.texts[row, column]
-    if cells.values.dtype != TEXT and np.isinf(value):
-        return f"{value} is not finite"
-    if not text or text in NULLS:
-        return "the value is missing (null or NaN)"
-    has_marks = text.lstrip("+-").replace(",", "").replace(".", "").isdecimal()
-    return f"{text!r:.60} is not a number" + (" (use one decimal mark, and none for thousands)" if has_marks else "")
+def _bad(values: np.ndarray) -> np.ndarray:
+    return np.ma.getmaskarray(values) | (values.dtype.kind in "fc" and ~np.isfinite(np.asarray(values)))

@@ -3,52 +3,48 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from statistics import mean, median
 
 from qdp_plugins.data.table import SAMPLE_ROWS, TEXT, Column, DataError, Key, NoSuchColumnError, Request, Table
 
-NULLS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
+NULLS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
 NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)|true|false", re.IGNORECASE)
-_WRITTEN_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")  # pandas' names for an index that had none
-_INDEX = re.compile(r"(?i:(.*[ _.-])?(id|idx|index)|row([ _.]?(names?|number|num))?|level_\d+)|.*[a-z]I[dD]")
-_LABEL = re.compile(r"(.*[ _.-])?(labels?|targets?|class)|category|outcome|y", re.IGNORECASE)
+_PANDAS_ID = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")  # pandas' names for an index that had none
+_ID = re.compile(r"(?i:(.*[ _.-])?(id|idx|index)|row([ _.]?(names?|number|num))?|level_\d+)|.*[a-z]I[dD]")
+LABEL_NAME = re.compile(r"(.*[ _.-])?(labels?|targets?|class)|category|outcome|y", re.IGNORECASE)
 
 
-def choose(
-    name: str, columns: Sequence[Column], request: Request, like: Table | None
-) -> tuple[dict[int, Column], int | None]:
-    """The features by position, and the label's position. `like` is the earlier file that this one must match."""
+def choose(name: str, columns: Sequence[Column], request: Request) -> tuple[dict[int, Column], int | None]:
+    """The features by position, and the label's position."""
     finder = _Finder(name, columns)
     labels = finder.find([] if request.label is None else [request.label])
     if len(labels) > 1:
         raise DataError(f"{name}: the label must be one column, got {request.label!r}.")
     excluded = set(finder.find(request.exclude))
-    others = {*labels, *(k for k, column in enumerate(columns) if _is_index(column))}
+    aside = {k for k, column in enumerate(columns) if column.role or _PANDAS_ID.fullmatch(column.name or "")}
+    aside.update(labels)  # a range leaves these out, whereas a single key means what it says
     if request.columns is None:
-        chosen = [k for k in range(len(columns)) if k not in excluded and k not in others]
-        _refuse_doubt(name, columns, chosen)
-    else:  # a range leaves out the label and a stored index, and a single key means what it says
-        found = ((k, key) for key in request.columns for k in finder.find([key]))
-        chosen = [k for k, key in found if k not in excluded and not (k in others and finder.is_range(key))]
+        chosen = [k for k in range(len(columns)) if k not in excluded and k not in aside]
+        _refuse_doubt(name, columns, chosen if len(chosen) > 1 else [], request)
+    else:
+        found = ((k, isinstance(finder.parsed(key), slice)) for key in request.columns for k in finder.find([key]))
+        chosen = [k for k, in_range in found if k not in excluded and not (in_range and k in aside)]
     if not chosen:
         raise DataError(f"{name}: no column is left for the features. {finder.listing}")
     if len(set(chosen)) < len(chosen):
         raise DataError(f"{name}: columns names a column twice, in {list(request.columns or ())}. List each once.")
-    for k in chosen:
-        if columns[k].dtype == TEXT and (text := _only_text(columns[k])):
-            key = _key(columns, k)
-            raise DataError(
-                f"{name}, row {text[0]}, column {key}: {text[1]!r:.60} is not a number. "
-                f"If this column is no feature, pass label={key} or exclude={key}."
-            )
-    if like is not None:
+    for k in (k for k in chosen if columns[k].dtype == TEXT):
+        texts = {row: text for row, value in enumerate(columns[k].sample) if (text := str(value).strip()) not in NULLS}
+        if texts and not any(map(NUMBER.fullmatch, texts.values())):
+            key, row = _key(columns, k), min(texts)
+            remedy = f"If this column is no feature, pass label={key} or exclude={key}."
+            raise DataError(f"{name}, row {row}, column {key}: {texts[row]!r:.60} is not a number. {remedy}")
+    if like := request.like:
         chosen = _in_order(name, columns, chosen, like)
         for k, column in [*zip(chosen, like.features.values()), *zip(labels, filter(None, [like.label]))]:
-            if k not in finder.positions.get(_folded(column.name or ""), [k]) and column.name:
-                raise DataError(
-                    f"{name} has column {column.name!r} in another place than {like.name}. "
-                    "Give columns by name, not by position."
-                )
+            if column.name and k not in finder.positions.get(_folded(column.name), [k]):
+                remedy = "Give columns by name, not by position."
+                raise DataError(f"{name} has column {column.name!r} in another place than {like.name}. {remedy}")
     return {k: columns[k] for k in chosen}, labels[0] if labels else None
 
 
@@ -57,7 +53,7 @@ class _Finder:
 
     def __init__(self, name: str, columns: Sequence[Column]) -> None:
         # pandas stores its index after the last column, where it must not be the one that -1 finds.
-        count = max((k + 1 for k, column in enumerate(columns) if not column.is_index), default=0)
+        count = max((k + 1 for k, column in enumerate(columns) if column.role != "index"), default=0)
         self.name, self.everything = name, range(count)
         self.positions: dict[str, list[int]] = {}
         for k, column in enumerate(columns):
@@ -69,12 +65,9 @@ class _Finder:
         self.numbered = any(text.isdecimal() and found != [int(text)] for text, found in self.positions.items())
 
     def find(self, keys: Iterable[Key]) -> list[int]:
-        return [k for key in keys for k in self._find(self._parsed(key))]
+        return [k for key in keys for k in self._find(self.parsed(key))]
 
-    def is_range(self, key: Key) -> bool:
-        return isinstance(self._parsed(key), slice)
-
-    def _parsed(self, key: Key) -> Key:
+    def parsed(self, key: Key) -> Key:
         if not isinstance(key, str) or _folded(key) in self.positions:
             return key
         if bounds := re.fullmatch(r"(-?\d+)?:(-?\d+)?", key):
@@ -86,10 +79,8 @@ class _Finder:
             return self.everything[key]
         if isinstance(key, int):
             if self.positions.get(str(key), [key]) != [key]:
-                raise DataError(
-                    f"{self.name}: {key} is the name of one column and the position of another. "
-                    f"Pass '{key}' for the name, or slice({key}, {key + 1}) for the position."
-                )
+                remedy = f"Pass '{key}' for the name, or slice({key}, {key + 1}) for the position."
+                raise DataError(f"{self.name}: {key} is the name of one column and the position of another. {remedy}")
             found = [self.everything[key]] if -len(self.everything) <= key < len(self.everything) else []
         else:
             found = self.positions.get(_folded(key), [])
@@ -105,35 +96,28 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _is_index(column: Column) -> bool:
-    return column.is_index or bool(_WRITTEN_INDEX.fullmatch(column.name or ""))
-
-
-def _refuse_doubt(name: str, columns: Sequence[Column], chosen: list[int]) -> None:
-    if len(chosen) < 2:
-        return
+def _refuse_doubt(name: str, columns: Sequence[Column], chosen: list[int], request: Request) -> None:
     names = {(column.name or "").lower() for column in columns}
+    says_nothing = names == {""} and not request.keys and not any(column.role for column in columns)
     for k in chosen:
         column, key = columns[k], _key(columns, k)
+        others = (columns[other] for other in chosen if other != k)
         is_coordinate = (column.name or "").lower() == "y" and "x" in names
-        if _LABEL.fullmatch(column.name or "") and not is_coordinate:
-            doubt, remedy = "is named like a label", f"label={key} or exclude={key}"
-        elif _INDEX.fullmatch(column.name or ""):
-            doubt, remedy = "is named like an index", f"exclude={key}"
-        elif k == chosen[0] and _counts_rows(column):
-            doubt, remedy = "counts the rows, like an index", f"exclude={key}"
-        elif k == 0 and _tells_rows_apart(column, [columns[other] for other in chosen[1:]]):
-            doubt, remedy = "has a different integer in each row, like an index", f"exclude={key}"
-        elif column.name == "":
-            doubt, remedy = "has no name, like an index", f"exclude={key}"
+        if LABEL_NAME.fullmatch(column.name or "") and not is_coordinate:
+            doubt = "is named like a label"
+        elif column.name == "" or _ID.fullmatch(column.name or ""):
+            doubt = "is named like an ID"
+        elif k == chosen[0] and _tells_rows_apart(column, others):
+            doubt = "has integers that tell the rows apart, like an ID"
+        elif k in (chosen[0], chosen[-1]) and says_nothing and _groups_rows(column, others):
+            doubt = "has a few integers beside fractions, like a label"
         else:
             continue
-        raise DataError(f"{name}: column {key} {doubt}. Pass {remedy}, or keep every column with columns=':'.")
-    if wide := [k for k in chosen if columns[k].width > 1]:
-        raise DataError(
-            f"{name}: the features could be {_key(columns, wide[0])} alone, or all of "
-            f"{', '.join(_key(columns, k) for k in chosen[:12])}. Say which, as in columns={_key(columns, wide[0])}."
-        )
+        remedy = f"Pass label={key} or exclude={key}, or keep every column with columns=':'."
+        raise DataError(f"{name}: column {key} {doubt}. {remedy}")
+    if wide := [_key(columns, k) for k in chosen if columns[k].width > 1]:
+        choices = f"{wide[0]} alone, or all of {', '.join(_key(columns, k) for k in chosen[:12])}"
+        raise DataError(f"{name}: the features could be {choices}. Say which, as in columns={wide[0]}.")
 
 
 def _key(columns: Sequence[Column], position: int) -> str:
@@ -141,29 +125,30 @@ def _key(columns: Sequence[Column], position: int) -> str:
 
 
 def _integers(column: Column) -> list[int]:
-    """Its sample, if that has only unsigned integers. np.savetxt writes those as 1.000e+00."""
-    texts = [str(value).strip() for value in column.sample]
-    texts = [f"{float(text):.17g}" if re.fullmatch(r"\d\.\d+e\+\d+", text) else text for text in texts]
-    return list(map(int, texts)) if all(map(str.isdecimal, texts)) else []
+    """Its sample, if that has only integers. np.savetxt writes 1.000e+00, and pandas 1000025.0 beside a gap."""
+    texts = [text for value in column.sample if (text := str(value).strip()) not in NULLS]
+    texts = [f"{float(text):.17g}" if re.fullmatch(r"-?\d\.\d+e\+\d+|\d{5,}\.0", text) else text for text in texts]
+    return list(map(int, texts)) if all(re.fullmatch(r"-?\d{1,99}", text) for text in texts) else []
 
 
-def _counts_rows(column: Column) -> bool:
+def _tells_rows_apart(column: Column, others: Iterable[Column]) -> bool:
+    """Different values show that only in a full sample or in long codes, and only if the others are not alike."""
     values = _integers(column)
-    is_long = len(values) >= (5 if column.name else 3)
-    return is_long and values[0] in (0, 1) and all(b == a + 1 for a, b in pairwise(values))
+    first = values[0] if len(values) >= (5 if column.name else 3) else -1
+    if first in (0, 1) and values == list(range(first, first + len(values))):
+        return True
+    are_codes = len(values) >= 5 and median(values) >= 10_000 and _vary(values)
+    are_alike = (_vary(other) and 10 * max(other) > max(values) for other in map(_integers, others))
+    return (are_codes or len(set(values)) >= SAMPLE_ROWS) and mean(are_alike) < 0.5
 
 
-def _tells_rows_apart(column: Column, others: Sequence[Column]) -> bool:
-    """As the index of a filtered or shuffled table does. Among other integers, that is nothing special."""
+def _groups_rows(column: Column, others: Iterable[Column]) -> bool:
     values = _integers(column)
-    return len(set(values)) == len(values) >= SAMPLE_ROWS and not any(map(_integers, others))
+    return len(values) >= 10 and not _vary(values) and mean(bool(_integers(other)) for other in others) < 0.5
 
 
-def _only_text(column: Column) -> tuple[int, str] | None:
-    """The first row and value of a sample that has text and no number."""
-    texts = [(row, str(value).strip()) for row, value in enumerate(column.sample) if column.width == 1]
-    texts = [(row, text) for row, text in texts if text not in NULLS]
-    return texts[0] if texts and not any(NUMBER.fullmatch(text) for _, text in texts) else None
+def _vary(values: list[int]) -> bool:
+    return 2 * len(set(values)) > len(values)
 
 
 def _in_order(name: str, columns: Sequence[Column], chosen: list[int], like: Table) -> list[int]:
@@ -174,8 +159,6 @@ def _in_order(name: str, columns: Sequence[Column], chosen: list[int], like: Tab
     positions = dict(zip(map(_folded, ours), chosen))
     if sorted(positions) != sorted(map(_folded, theirs)) or len(positions) < len(ours):
         odd = sorted(set(ours) ^ set(theirs))[:6]
-        raise DataError(
-            f"{name} and {like.name} differ in the columns {odd}. Name the features that all files share, "
-            f"as in columns={theirs[0]!r}."
-        )
+        remedy = f"Name the features that all files share, as in columns={theirs[0]!r}."
+        raise DataError(f"{name} and {like.name} differ in the columns {odd}. {remedy}")
     return [positions[_folded(text)] for text in theirs]

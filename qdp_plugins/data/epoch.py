@@ -1,71 +1,88 @@
 """One pass over a dataset. Threads read its parts, one more gathers and sends blocks, and the caller takes those."""
 
+import math
 import os
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from qdp_plugins.data.dataset import Dataset
-from qdp_plugins.data.readahead import Ahead, in_turn
-from qdp_plugins.data.rows import Rows, in_blocks, shuffled
-from qdp_plugins.data.sharding import Share, batch_sizes, rank_rows, shares
-from qdp_plugins.data.table import Column, piece_rows
-from qdp_plugins.data.transfer import Block, Transfer
+from qdp_plugins.data.readahead import ahead, in_turn
+from qdp_plugins.data.rows import Rows, Share, batch_sizes, in_blocks, joined, shares, shuffled
+from qdp_plugins.data.table import TEXT, Column, piece_rows
+from qdp_plugins.runtime.arrays import as_tensor
 
 READERS = min(max(1, (os.cpu_count() or 1) // 2), 6)  # parts decoded at once
-PIECES_AHEAD = 5
 MOST_BATCHES = 1024  # in a block, whose views are all made at once
 MODERATE = 1e100
 
 
+class Block(NamedTuple):
+    """Some whole batches."""
+
+    features: Tensor
+    labels: Tensor | np.ndarray | None  # text stays on the host
+    origins: np.ndarray
+    sizes: list[int]
+    is_moderate: bool  # whether no product of two features can overflow
+
+
+@dataclass(eq=False)
 class Epoch:
-    def __init__(
-        self,
-        dataset: Dataset,
-        batch_size: int,
-        ranks: tuple[int, int],
-        workers: tuple[int, int],
-        random: np.random.Generator | None,
-        shuffle_buffer: int,
-    ) -> None:
-        self.dataset, self.batch_size, self.random, self.shuffle_buffer = dataset, batch_size, random, shuffle_buffer
-        self.worker, self.num_workers = workers
-        self.filled = self.skipped = 0
-        self.stopped = threading.Event()
-        self.name = f"qdp-loader-{id(self):x}"
-        self.shares = [Share(part) for part in range(len(dataset.parts))]
+    dataset: Dataset
+    batch_size: int
+    ranks: tuple[int, int]  # this one's number, and how many there are
+    workers: tuple[int, int]  # likewise
+    random: np.random.Generator | None
+    shuffle_buffer: int
+
+    def __post_init__(self) -> None:
+        self.filled, self.skipped, self.stopped, self.name = 0, 0, threading.Event(), f"qdp-loader-{id(self):x}"
+        self.shares = [Share(part) for part in range(len(self.dataset.parts))]
         self.short_at = None  # this rank's number of rows, if it would otherwise end a step before the others
-        if ranks[1] > 1:
-            total = sum(dataset.sizes)
-            mine = rank_rows(total, *ranks)
-            self.shares = list(shares(dataset.sizes, mine, scatter=random is not None))
-            if len(mine) % batch_size == 0 and len(mine) * ranks[1] < total:
+        if self.ranks[1] > 1:  # a rank's rows depend on neither the seed nor the epoch, so ranks never communicate
+            total, (rank, world_size) = sum(self.dataset.sizes), self.ranks
+            mine = range(-(-total * rank // world_size), -(-total * (rank + 1) // world_size))
+            self.shares = list(shares(self.dataset.sizes, mine, scatter=self.random is not None))
+            if len(mine) % self.batch_size == 0 and len(mine) * world_size < total:
                 self.short_at = len(mine)
-        if random is not None:
-            self.shares = [self.shares[k] for k in random.permutation(len(self.shares))]
+        if self.random is not None:
+            self.shares = [self.shares[k] for k in self.random.permutation(len(self.shares))]
 
-    def blocks(self, transfer: Transfer) -> Generator[Block, None, None]:
-        with closing(Ahead(self._sent(transfer), 2, self.name)) as blocks:
-            try:
-                for block in blocks:
-                    block.claim()
-                    yield block
-            finally:
-                self.stopped.set()
+    def blocks(self, device: torch.device, can_share: bool = False) -> Generator[Block]:
+        """`can_share` says that the features stay with us, so that they may be views of a file or of the source."""
+        with ahead(self._sent(device, can_share), 2, self.name) as blocks, ExitStack() as ending:
+            ending.callback(self.stopped.set)
+            for block in blocks:
+                for tensor in (block.features, block.labels):
+                    if isinstance(tensor, Tensor) and tensor.is_cuda:  # its memory must outlast the caller's kernels
+                        tensor.record_stream(torch.cuda.current_stream(device))
+                yield block
 
-    def _sent(self, transfer: Transfer) -> Generator[Block, None, None]:
+    def _sent(self, device: torch.device, can_share: bool) -> Generator[Block]:
         """DataLoader's workers take turns at the batches, so their number changes neither batches nor order."""
-        step = 0
+        stream, step = torch.cuda.Stream(device) if device.type == "cuda" else None, 0
+        has_angles = self.dataset.cleaner.encoding and not self.dataset.cleaner.encoding.loads_data
         with closing(self._runs()) as runs:
             for block, sizes in self._batched(runs):
-                rows = transfer.gather(block)
-                if self.num_workers > 1:
-                    mine = np.arange(step, step := step + len(sizes)) % self.num_workers == self.worker
-                    rows, sizes = rows.take(np.flatnonzero(mine.repeat(sizes))), np.array(sizes)[mine].tolist()
+                with torch.cuda.stream(stream) if stream is not None else nullcontext():  # also selects its GPU
+                    rows = joined(block, _pinned) if stream is not None else _gathered(block, can_share)
+                    if self.workers[1] > 1:
+                        mine = np.arange(step, step := step + len(sizes)) % self.workers[1] == self.workers[0]
+                        rows, sizes = rows.take(np.flatnonzero(mine.repeat(sizes))), np.array(sizes)[mine].tolist()
+                    features, labels = _moved(rows.features, device), _moved(rows.labels, device)
+                is_moderate = not has_angles or float(abs(rows.features).max(initial=0)) < MODERATE
+                if stream is not None:
+                    stream.synchronize()
                 if sizes:
-                    yield transfer.send(rows, sizes, self._is_moderate(rows.features))
+                    yield Block(features, labels, rows.origins, sizes, is_moderate)
 
     def _batched(self, runs: Iterator[Rows]) -> Iterator[tuple[list[Rows], list[int]]]:
         if self.random is not None:
@@ -81,21 +98,32 @@ class Epoch:
         elif seen == 0 and self.shares:
             raise self.dataset.no_rows_error()
 
-    def _runs(self) -> Generator[Rows, None, None]:
-        parts = [share.part for share in self.shares]
-        seen = [0] * len(self.shares)
-        with closing(in_turn(self.dataset.read, parts, READERS, PIECES_AHEAD, f"{self.name}-reader")) as pieces:
+    def _runs(self) -> Generator[Rows]:
+        reads, seen = [partial(self.dataset.read, share.part) for share in self.shares], [0] * len(self.shares)
+        # Remote file systems that are not asynchronous, such as FTP, may have one connection for all their files.
+        readers = READERS if all(file.is_local or file.system.async_impl for file in self.dataset.files) else 1
+        with closing(in_turn(reads, readers, f"{self.name}-reader")) as pieces:
             for k, (rows, filled, skipped) in pieces:
                 if self.stopped.is_set():
                     return
                 share = self.shares[k]
-                if share.is_first:
+                if share.span is None or share.span.start == 0:  # one of the ranks that read a part counts for it
                     self.filled, self.skipped = self.filled + filled, self.skipped + skipped
                 yield rows.take(share.select(seen[k], rows.size))
                 seen[k] += rows.size
 
-    def _is_moderate(self, features: np.ndarray) -> bool:
-        encoding = self.dataset.cleaner.encoding
-        if encoding is None or encoding.loads_data or features.dtype != np.float64:
-            return True
-        return bool(features.min(initial=0) > -MODERATE and features.max(initial=0) < MODERATE)
+
+def _gathered(runs: list[Rows], can_share: bool) -> Rows:
+    if can_share and len(runs) == 1 and runs[0].features.flags.c_contiguous:
+        return runs[0]._replace(labels=None if runs[0].labels is None else runs[0].labels.copy())
+    return joined(runs)
+
+
+def _pinned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    memory = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, device="cpu", pin_memory=True)
+    return memory.numpy().view(dtype).reshape(shape)
+
+
+def _moved(array: np.ndarray | None, device: torch.device) -> Any:
+    stays = array is None or array.dtype == TEXT
+    return array if stays else as_tensor(array).to(device, non_blocking=device.type == "cuda")

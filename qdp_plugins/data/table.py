@@ -1,11 +1,14 @@
 """What every format is turned into: a table of parts, each of which can be read on its own, piece by piece."""
 
+import re
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from encodings import search_function as find_codec
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+
+from qdp_plugins.encodings import options as check
 
 PIECE_BYTES = 1 << 21  # of features, read at a time
 SAMPLE_ROWS = 20
@@ -33,10 +36,25 @@ class Request:
     delimiter: str | None = None
     decimal: str | None = None
     skip_lines: int = 0
-    text_encoding: str = "utf-8-sig"
+    text_encoding: str = "utf-8"
+    sheet: str | None = None
     vector_is_row: bool = False  # whether a 1-D array is one row, as in `encode`, or one value per row
     batch_size: int = 1
     keep_integers: bool = False  # whether to find out if a text file's features are all integers
+    # What the source's other files showed:
+    like: "Table | None" = None  # an earlier one, whose columns this one must match
+    text_labels: bool = False  # whether labels stay text although they look like numbers
+    libsvm_indices: range | None = None
+
+    def __post_init__(self) -> None:
+        if self.header is not None and not isinstance(self.header, bool):  # to pandas, 0 means that there is one
+            raise ValueError(f"header must be True, False or None, got {self.header!r}.")
+        if self.delimiter is not None and not re.fullmatch(r'(?!["\r\n])[\x01-\x7f]', str(self.delimiter)):
+            raise ValueError(f"delimiter must be one ASCII character, such as ';', got {self.delimiter!r}.")
+        check.one_of("decimal", self.decimal or ".", (".", ","))
+        check.count("skip_lines", self.skip_lines)
+        if not find_codec(str(self.text_encoding).lower()):
+            raise ValueError(f"Unknown text_encoding {self.text_encoding!r}. Use a name such as 'cp1252'.")
 
     @property
     def keys(self) -> list[Key]:
@@ -47,24 +65,12 @@ class Column(NamedTuple):
     name: str | None
     dtype: np.dtype  # TEXT for all that is not stored as numbers
     width: int = 1  # values per row: above 1 for a list column or a matrix
-    sample: Sequence[Any] = ()  # its first values
-    is_index: bool = False  # the file itself says so
-
-
-class Cells(NamedTuple):
-    """[rows, width] values of one or more columns."""
-
-    values: np.ndarray
-    missing: np.ndarray | None = None  # where there is no number. NaN counts as missing without being marked.
-    texts: np.ndarray | None = None  # what the file has there, if it has text
-
-    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Cells":
-        values, missing, texts = (None if array is None else function(array) for array in self)
-        return Cells(np.asarray(values), missing, texts)
+    sample: Sequence[Any] = ()  # its first values; for a label written as text, its different ones
+    role: Literal["index", "label", None] = None  # where the file itself says that it is no feature
 
 
 class Uneven(NamedTuple):
-    """A row of the wrong length. Its cells are cut or padded to the right one."""
+    """A row of the wrong length. Its values are cut or padded to the right one."""
 
     column: str | None
     found: int
@@ -72,16 +78,20 @@ class Uneven(NamedTuple):
 
 
 class Piece(NamedTuple):
-    features: list[Cells]  # side by side
-    labels: Cells | None
-    uneven: Mapping[int, Uneven] = MappingProxyType({})  # by row of the piece
+    features: np.ndarray  # [rows, width], masked or NaN where there is no number
+    labels: np.ndarray | None  # likewise
+    uneven: Mapping[int, Uneven] = {}  # by row of the piece
+    texts: Mapping[int, Sequence[Any]] = {}  # by feature: the column that it was parsed from
     lines: np.ndarray | None = None  # of each row in a text file, from 1
+
+
+Pieces = Generator[Piece]
 
 
 class Part(NamedTuple):
     first_row: int
     rows: int | None  # None where only reading tells
-    read: Callable[[], Generator[Piece, None, None]]  # can be pickled, and holds no file open between calls
+    read: Callable[[], Pieces]  # can be pickled, and holds no file open between calls
 
 
 class Table(NamedTuple):
@@ -98,9 +108,8 @@ class Table(NamedTuple):
         """Where the file keeps a feature."""
         for position, column in self.features.items():
             if feature < column.width:
-                if column.name is None:
-                    return f"column {position + feature}"
-                return f"column {column.name!r}" + (f", item {feature}" if column.width > 1 else "")
+                item = f", item {feature}" if column.width > 1 else ""
+                return f"column {position + feature}" if column.name is None else f"column {column.name!r}{item}"
             feature -= column.width
         raise IndexError(feature)
 

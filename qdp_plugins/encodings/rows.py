@@ -32,15 +32,28 @@ def check_features(features: Tensor, encoding: Encoding | None = None, first_row
     Without an encoding, any finite row is good. On a GPU this reads back, so hot paths call it only after a result
     has come out as NaN.
     """
-    features = plain_rows(features)
+    if fault := first_fault(plain_rows(features), encoding):
+        found = fault.found + ("" if fault.column is None else f" in column {fault.column}")
+        raise ValueError(f"{fault.rule}, but row {first_row + fault.row} has {found}. {fault.remedy}")
+
+
+class Fault(NamedTuple):
+    row: int
+    column: int | None  # None if the row as a whole is at fault, or has one value
+    found: str
+    rule: str
+    remedy: str
+
+
+def first_fault(features: Tensor, encoding: Encoding | None) -> Fault | None:
     numbers = features if features.is_floating_point() or features.is_complex() else features.long()
-    faults = [(int(fault.bad.any(1).byte().argmax()), fault) for fault in rules(numbers, encoding) if fault.bad.any()]
-    if faults:
-        row, (bad, rule, remedy) = min(faults, key=lambda pair: pair[0])
-        column = int(bad[row].byte().argmax())
-        found = f"{features[row, column].item()}" + (f" in column {column}" if bad.shape[1] > 1 else "")
-        found = "only zeros" if not numbers[row].any() else found
-        raise ValueError(f"{rule}, but row {first_row + row} has {found}. {remedy}")
+    broken = [(int(rule.bad.any(1).byte().argmax()), rule) for rule in rules(numbers, encoding) if rule.bad.any()]
+    if not broken:
+        return None
+    row, (bad, rule, remedy) = min(broken, key=lambda pair: pair[0])
+    column = int(bad[row].byte().argmax())
+    found = f"{features[row, column].item()}" if numbers[row].any() else "only zeros"
+    return Fault(row, column if bad.shape[1] > 1 else None, found, rule, remedy)
 
 
 class RowRule(NamedTuple):

@@ -103,6 +103,21 @@ def test_encode(monkeypatch, capsys):
     assert sorted(os.listdir()) == ["data.csv", "data.states.labels.npy", "data.states.npy"]
 
 
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        (ENCODE, "data.csv: 3 rows, 2 features ('a', 'b'), label 'kind', a header"),
+        ("gram x.dat --format csv --label -1 -e angle", "x.dat: 1 row, 2 features (0, 1), label '-1', no header"),
+        ("check x.npy -e angle", "x.npy: 3 rows, 2 features (one array), no label"),
+    ],
+)
+def test_one_line_says_what_was_read(line, said, capsys):
+    Path("x.dat").write_text("5,2,cat\n")
+    np.save("x.npy", X)
+    assert run(line) == 0
+    assert capsys.readouterr().out.splitlines()[0] == f"Read {said}"
+
+
 def test_skipped_rows_are_counted_and_take_their_labels_along(capsys):
     Path("gaps.csv").write_text("1;7\n;8\n3;9\n")
     assert run("encode gaps.csv -e basis -n 2 --label 1 --nulls skip -o out.npy") == 0

@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -48,6 +49,18 @@ def write_records(path, x, y, group):
     np.save(path, pd.DataFrame(by_column(x, y)).to_records(index=False))
 
 
+def write_hdf5(path, x, y, group):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("train/x", data=x, chunks=(min(group, len(x)), x.shape[1]), compression="gzip")
+        file["kind"], file["version"] = y, 3
+
+
+def write_arff(path, x, y, group):
+    header = "".join(f"@attribute {name} numeric\n" for name in by_column(x, y))
+    rows = pd.DataFrame(by_column(x, y)).to_csv(header=False, index=False, na_rep="?")
+    path.write_text(f"@relation test\n{header}@data\n{rows}")
+
+
 # Each writes features x and labels y, named "kind", in groups of rows where the format has them, or returns a source.
 SOURCES = {
     "columns.parquet": lambda path, x, y, group: pq.write_table(pa.table(by_column(x, y)), path, row_group_size=group),
@@ -63,6 +76,8 @@ SOURCES = {
     "table.csv": write_text(","),
     "table.TSV": write_text("\t"),
     "table.csv.gz": write_text(","),
+    "table.arff": write_arff,
+    "nested.h5": write_hdf5,
     "records.npy": write_records,
     "plain.npz": lambda path, x, y, _: np.savez(path, x=x, kind=y, version=3),
     "packed.npz": lambda path, x, y, _: np.savez_compressed(path, kind=y, x=np.asfortranarray(x)),

@@ -26,7 +26,7 @@ def read(loader):
 @pytest.mark.parametrize("value", [np.nan, -np.inf])
 def test_reject(store, small_pieces, value):
     source = store(spoiled(value), Y)
-    place = rf"{getattr(source, 'name', 'The ')}.*, row 13( \(line 15\))?, column ('f1'|'x', item 1): "
+    place = rf"{getattr(source, 'name', 'The ')}.*, row 13( \(line \d+\))?, column ('f1'|'(train/)?x', item 1): "
     with pytest.raises(ValueError, match=place + ("the value is missing" if np.isnan(value) else "-inf is not finite")):
         read(StateLoader(source, "angle", 4, label="kind"))
 
@@ -46,8 +46,12 @@ def test_fill_and_skip(store, small_pieces):
 @pytest.mark.parametrize(
     ("encoding", "row", "message"),
     [
-        ("amplitude", [0, 0], r"row 13( \(line 15\))?: 'amplitude' needs a non-zero row"),
-        ("basis", [1, 2], r"row 13( \(line 15\))?, column ('f1'|'x', item 1): Bits must be 0 or 1, but this row has 2"),
+        ("amplitude", [0, 0], r"row 13( \(line \d+\))?: 'amplitude' needs a non-zero row"),
+        (
+            "basis",
+            [1, 2],
+            r"row 13( \(line \d+\))?, column ('f1'|'(train/)?x', item 1): Bits must be 0 or 1, but this row has 2",
+        ),
         ("basis", [4], "row 13.*from 0 to 3, but this row has 4"),
         ("basis", [0.5], "row 13.*from 0 to 3, but this row has 0.5"),
         ("zz-feature-map", [1e200, 1e200], "row 13: an angle or amplitude computed from this row is not finite"),

@@ -57,7 +57,7 @@ def test_coordinates_are_features():
 @pytest.mark.parametrize("header", [True, False])
 def test_a_column_that_counts_the_rows_must_be_settled(tmp_path, header):
     pd.DataFrame(X, columns=list("abc")).rename_axis("n").to_csv(tmp_path / "x.csv", header=header)
-    with pytest.raises(ValueError, match="counts the rows"):
+    with pytest.raises(ValueError, match="tell the rows apart"):
         first(tmp_path / "x.csv")
     assert first(tmp_path / "x.csv", exclude=0) == X.tolist()
 
@@ -66,17 +66,63 @@ def test_a_count_is_found_behind_an_index_and_in_what_numpy_writes(tmp_path):
     pd.DataFrame(X, columns=list("abc")).reset_index(names="X").to_csv(tmp_path / "twice.csv")
     np.savetxt(tmp_path / "x.txt", np.c_[np.arange(6), X])
     for name in ("twice.csv", "x.txt"):
-        with pytest.raises(ValueError, match="counts the rows"):
+        with pytest.raises(ValueError, match="tell the rows apart"):
             first(tmp_path / name)
 
 
 def test_a_shuffled_index_must_be_settled(tmp_path):
     frame = pd.DataFrame(np.tile(X, (5, 1))).sample(frac=1, random_state=0)
     frame.to_csv(tmp_path / "x.csv", header=False)
-    with pytest.raises(ValueError, match="column 0 has a different integer in each row"):
+    with pytest.raises(ValueError, match="column 0 has integers that tell the rows apart"):
         first(tmp_path / "x.csv")
-    frame.assign(rooms=3).to_csv(tmp_path / "x.csv", header=False)
-    assert len(first(tmp_path / "x.csv")[0]) == 5
+    assert len(first(tmp_path / "x.csv", columns=":")[0]) == 4
+
+
+@pytest.mark.parametrize("rows", [8, 60])
+@pytest.mark.parametrize("most", [10, 255])
+@pytest.mark.parametrize("written", ["%d", "%.1f", "%.18e"])
+def test_long_codes_beside_integer_features_must_be_settled(tmp_path, rows, most, written):
+    random = np.random.default_rng(0)
+    codes, x = random.integers(10**6, 10**7, rows), random.integers(1, most + 1, (rows, 4))
+    codes[3] = codes[2]
+    np.savetxt(tmp_path / "x.data", np.c_[codes, x], written, ",")
+    with pytest.raises(ValueError, match=r"column 0 has integers that tell the rows apart.*exclude=0"):
+        first(tmp_path / "x.data")
+    assert first(tmp_path / "x.data", exclude=0) == x.tolist()
+
+
+@pytest.mark.parametrize("most", [10, 256, 10**7])
+def test_integer_features_that_are_all_alike_pass(tmp_path, most):
+    for seed in range(5):
+        x = np.random.default_rng(seed).integers(most, size=(30, 6))
+        np.savetxt(tmp_path / "x.csv", x, "%d", ",")
+        assert first(tmp_path / "x.csv") == x.tolist()
+
+
+@pytest.mark.parametrize("position", [0, 3])
+def test_a_numeric_label_without_a_name_must_be_settled(tmp_path, position):
+    x, y = np.tile(X, (2, 1)), [1] * 6 + [2] * 6
+    np.savetxt(tmp_path / "x.data", np.insert(x, position, y, 1), "%.17g", ",")
+    with pytest.raises(ValueError, match=f"column {position} has a few integers.*label={position}"):
+        first(tmp_path / "x.data")
+    assert first(tmp_path / "x.data", label=position) == (x.tolist(), y)
+
+
+def test_pandas_rows_in_another_order_are_refused():
+    frame, y = pd.DataFrame(X, columns=list("abc")), pd.Series(range(10, 16))
+    shuffled = frame.iloc[[3, 1, 5, 0, 2, 4]]
+    for source, label in [
+        (shuffled, y),
+        (frame, y[::-1]),
+        (shuffled, y.to_frame()),
+        (shuffled[:4], y[2:]),
+        ((shuffled, y), 1),
+        ({"a": shuffled["a"], "kind": y}, "kind"),
+    ]:
+        with pytest.raises(ValueError, match=r"different orders.*labels.loc\[frame.index\]"):
+            first(source, label=label)
+    assert first(shuffled, label=y.loc[shuffled.index]) == (shuffled.to_numpy().tolist(), [13, 11, 15, 10, 12, 14])
+    assert first(frame[3:], label=y[3:].reset_index(drop=True)) == (X[3:].tolist(), [13, 14, 15])
 
 
 def test_a_matrix_beside_other_arrays_must_be_settled(tmp_path):

@@ -2,12 +2,14 @@
 
 import copy
 import gc
+import gzip
 import subprocess
 import sys
 import threading
 import tracemalloc
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +21,7 @@ from torch.utils.data import DataLoader
 
 from qdp_plugins import StateLoader, encode
 from qdp_plugins.data import epoch, table
+from tests.data.test_classic_formats import idx
 
 Y = np.arange(200)
 X = np.stack([Y + 0.5, -Y], 1)
@@ -155,7 +158,7 @@ def test_batches_are_the_callers_to_change():
     assert weight.grad.tolist() == X[:100].sum(0).tolist()
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "csv", "npz"])
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "npz", "h5", "idx.gz", "arff"])
 def test_memory_is_flat_in_the_files_size(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(table, "PIECE_BYTES", 1 << 14)
     monkeypatch.setattr(epoch, "READERS", 1)
@@ -165,6 +168,9 @@ def test_memory_is_flat_in_the_files_size(tmp_path, monkeypatch, suffix):
         {
             "parquet": lambda: pq.write_table(pa.table(list(x.T), list("abcd")), path),
             "csv": lambda: path.write_text("0.5,1.5,2.5,3.5\n" * rows),
+            "arff": lambda: path.write_text("@attribute a real\n" * 5 + "@data\n" + "0.5,1.5,2.5,3.5,1\n" * rows),
+            "h5": lambda: h5py.File(path, "w").create_dataset("x", data=x).file.close(),
+            "idx.gz": lambda: path.write_bytes(gzip.compress(idx(x.astype(">f8"), 14), 1)),
             "npz": lambda: np.savez_compressed(path, x),
         }[suffix]()
         tracemalloc.start()

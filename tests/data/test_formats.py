@@ -154,7 +154,9 @@ def test_a_position_may_not_find_another_column_in_each_file(text_file, options)
         read([text_file("a,b,c\n1,2,3\n", "1.csv"), text_file("c,b,a\n3,2,1\n", "2.csv")], **options)
 
 
-@pytest.mark.parametrize("classes", [[-1, 2, 10], [0.5, 1.5, 2.0], ["1", "a/b c", "é"], ["1_0", "1_1", "1_2"]])
+@pytest.mark.parametrize(
+    "classes", [[-1, 2, 10], [0.5, 1.5, 2.0], ["1", "a/b c", "é"], ["1_0", "1_1", "1_2"], ["01", "1", "2"]]
+)
 def test_a_partition_key_can_be_the_label(tmp_path, classes):
     frame = pd.DataFrame(X, columns=list("abc")).assign(kind=classes * 15, day=np.arange(45) % 2)
     frame.to_parquet(tmp_path, partition_cols=["kind", "day"])
@@ -192,7 +194,7 @@ def test_a_folder_that_may_repeat_rows_is_refused(tmp_path, text_file):
         read(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["b.csv.bz2", "b.parquet.gzip", "b.NPY.gz"])
+@pytest.mark.parametrize("name", ["b.csv.zst", "b.jsonl", "b.parquet.gzip", "b.NPY.gz"])
 def test_packed_data_in_a_folder_is_not_passed_over(tmp_path, name):
     np.save(tmp_path / "a.npy", [[5, 2]])
     (tmp_path / "a.npy.zip").touch()  # what a.npy was unpacked from
@@ -200,6 +202,31 @@ def test_packed_data_in_a_folder_is_not_passed_over(tmp_path, name):
     (tmp_path / name).touch()
     with pytest.raises(ValueError, match=f"{name} holds data"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["3,4\n", "a,b\n3,4\n", "3 4\n", "a;b\n3,0;4,0\n", "a\tb\r\n3\t4\r\n"])
+def test_a_folder_loses_no_rows_to_an_extension(tmp_path, text_file, text):
+    text_file("a,b\n5,2\n", "p1.csv")
+    text_file("Collected in 1988, by 3 people.\nVersion 2\n", "README.txt")
+    text_file('{"shape": [\n 2,\n 2\n]}', "about.json")
+    second = text_file(text, "p2.txt")
+    assert read(tmp_path).tolist() == [[5, 2], [3, 4]]
+    for name in ("p2.test", "p2"):
+        second = second.rename(tmp_path / name)
+        with pytest.raises(ValueError, match=f"{name} holds data"):
+            read(tmp_path)
+
+
+def test_format_names_a_file_or_picks_in_a_folder(tmp_path, text_file):
+    np.save(text_file("5,2\n").with_suffix(".npy"), [[7, 7]])
+    assert read(tmp_path, format="csv").tolist() == [[5, 2]]
+    assert read(tmp_path, format="npy").tolist() == [[7, 7]]
+    for k in range(2):
+        pq.write_table(pa.table({"a": [k]}), tmp_path / f"part-{k}")
+    assert read(tmp_path, format="parquet").tolist() == [[0], [1]]
+    assert read(text_file("3;4\n", "x.dat"), format=".CSV").tolist() == [[3, 4]]
+    with pytest.raises(ValueError, match=r"Unknown format 'word'.*hdf5"):
+        read(tmp_path, format="word")
 
 
 def test_a_tuple_of_vectors_is_ambiguous():
@@ -228,7 +255,11 @@ def test_code_is_never_unpickled(tmp_path, name):
 @pytest.mark.parametrize("kept", [0, 0.01, 0.62])
 def test_a_truncated_file_gets_one_line(store, kept):
     path = store(X, Y)
-    if not isinstance(path, os.PathLike) or path.is_dir() or (kept and path.suffix.lower() in (".csv", ".tsv")):
+    if (
+        not isinstance(path, os.PathLike)
+        or path.is_dir()
+        or (kept and path.suffix.lower() in (".csv", ".tsv", ".arff", ".libsvm"))
+    ):
         pytest.skip("nothing to cut, or the cut may fall between two rows")
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(ValueError, match=rf"{path.name} is (empty|cut short)") as caught:
@@ -243,8 +274,8 @@ def test_missing_and_unknown_sources(tmp_path, text_file):
         read(tmp_path)
     with pytest.raises(ValueError, match="empty list"):
         read(tmp_path.glob("*.csv"))
-    with pytest.raises(ValueError, match=r"known format.*\.parquet"):
-        read(text_file("1,2", "data.xlsx"))
+    with pytest.raises(ValueError, match=r"known format.*format=.*parquet"):
+        read(text_file("1,2", "data.dat"))
     with pytest.raises(ValueError, match="has no rows"):
         read(text_file("a,b\n"))
     assert list(StateLoader(X[:0], "angle")) == []

@@ -37,6 +37,7 @@ BODIES = {
     "trailing delimiters": ("a,b,\n", "0.5,-1.25,\n3,1234.5,\n"),
     "trailing delimiters below": ("a,b\n", "0.5,-1.25,\n3,1234.5,\n"),
     "rows of delimiters at the end": ("a,b\n", "0.5,-1.25\n3,1234.5\n,\n,\n"),
+    "quoted trailing delimiters": ('"a","b",""\n', '"0.5","-1.25",""\n"3","1234.5",""\n'),
     "typographic minus": ("a,b\n", "0.5,\N{MINUS SIGN}1.25\n3,1234.5\n"),
 }
 
@@ -81,6 +82,8 @@ AMBIGUOUS = [
     ("Report,\na,b\n5,2\n3,4\n", "skip_lines=1", {"skip_lines": 1}, [[5, 2], [3, 4]]),
     ("Report,,\nDay,7,\n,,\na,b,c\n5,2,1\n", "skip_lines=3", {"skip_lines": 3}, [[5, 2, 1]]),
     ("a\n0,5\n1,5\n2,5\n", "delimiter=';'", {"delimiter": ";"}, [[0.5], [1.5], [2.5]]),
+    ("3,5\n0,05\n", "one number or two", {"decimal": ","}, [[3.5], [0.05]]),
+    ("3,14159\n2,71828\n", "one number or two", {"delimiter": ","}, [[3, 14159], [2, 71828]]),
     ("é,b\n1,2\n".encode("cp1252"), "text_encoding='cp1252'", {"text_encoding": "cp1252"}, [[1, 2]]),
     ("a,b\n1,2\n".encode("utf-16"), "text_encoding='utf-16'", {"text_encoding": "utf-16"}, [[1, 2]]),
 ]
@@ -93,14 +96,39 @@ def test_the_message_names_the_option_that_settles_it(text_file, text, message, 
     assert read(text_file(text), **option) == rows
 
 
-@pytest.mark.parametrize("first", ["NA,NA,cat", ",,cat", "1.2.3,4,cat", "nan,inf,cat"])
+@pytest.mark.parametrize("first", ["?,?,a", "?,2,cat", "NA,NA,cat", ",,cat", "1.2.3,4,cat", "nan,inf,cat"])
 def test_a_bad_first_row_is_not_taken_for_a_header(text_file, first):
     with pytest.raises(ValueError, match=r"row 0 \(line 1\)"):
         read(text_file(f"{first}\n5,2,dog\n3,4,cat\n"), label=2)
 
 
-def test_a_first_row_of_malformed_numbers_must_be_settled(text_file):
-    path = text_file("1.2.3,4%,cat\n5,2,dog\n3,4,cat\n")
+def test_a_first_row_of_question_marks_is_a_row(text_file):
+    with pytest.warns(UserWarning, match="filled 2"):
+        assert read(text_file("?,?,a\n5,2,b\n"), label=-1, nulls="fill") == ([[0, 0], [5, 2]], ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("written", "labels"),
+    [
+        ("01 1 1.1 1.10", ["01", "1", "1.1", "1.10"]),
+        ("007 7", ["007", "7"]),
+        ("1e2 1E2", ["1e2", "1E2"]),
+        ("1 cat", ["1", "cat"]),
+        ("01 02 02", [1, 2, 2]),
+        ("+1 1 1.0 -1", [1, 1, 1, -1]),
+        ("0.00 -0.00 1.50", [0, 0, 1.5]),
+    ],
+)
+def test_labels_that_differ_stay_different(text_file, small_pieces, written, labels):
+    lines = [f"0.5,{label}\n" * 60 for label in written.split()]
+    files = [text_file("a,kind\n" + line, f"{k}.csv") for k, line in enumerate(lines)]
+    for source in (text_file("a,kind\n" + "".join(lines)), files):
+        assert read(source, label="kind")[1][::60] == labels
+
+
+@pytest.mark.parametrize("first", ["1.2.3,4%,cat", "-,-,bird", "missing,missing,bird", "x,y,cat"])
+def test_a_first_row_of_malformed_numbers_must_be_settled(text_file, first):
+    path = text_file(f"{first}\n5,2,dog\n3,4,cat\n")
     with pytest.raises(ValueError, match="header=True or header=False"):
         read(path, label=2)
     with pytest.raises(ValueError, match=r"row 0 \(line 1\)"):
@@ -130,6 +158,7 @@ def test_types_that_change_after_the_first_block(text_file, small_pieces, last, 
         ("a,b,\n" + "5,2,\n" * 40 + "5,2,9\n", r"row 40 \(line 42\): the row has 3 values, where 2"),
         ("a,b\n5,2\n3,4,5\n", r"row 1 \(line 3\): the row has 3 values, where 2"),
         ('a,b\n5,"2\n3,4\n', "line 2: a quote is out of place"),
+        ('a,b\n5,"2\n3,"4\n6,7\n', "line 2: a quote is out of place"),
         ("a,b\n5,1e999\n", "column 'b': inf is not finite"),
     ],
 )

@@ -1,76 +1,53 @@
-"""Opens a file or data in memory with the reader for its format. Readers are imported on first use."""
+"""Opens a file or data in memory with the reader for its format. Readers import their libraries on first use."""
 
-import re
 import sys
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from qdp_plugins.data.formats import arrays
-from qdp_plugins.data.formats.files import READERS, extension
-from qdp_plugins.data.table import DataError, Part, Piece, Request, Table
+from qdp_plugins.data.files import File
+from qdp_plugins.data.formats import array_files, arrays
+from qdp_plugins.data.table import DataError, Part, Pieces, Request, Table
 from qdp_plugins.extras import require
 
+_ON_PYARROW = {"parquet": "arrow", "arrow": "arrow", "csv": "text", "arff": "text", "excel": "text"}  # by module
 
-def open_file(path: Path, request: Request, like: Table | None) -> Table:
-    module, function = READERS[extension(path)]
-    if module != "arrays":
-        require("pyarrow", "data")
-    reader = getattr(import_module(f"{__name__}.{module}"), function)
-    stamp = _stamp(path)
-    if path.stat().st_size == 0:
-        raise DataError(f"{path} is empty. Write it again, or leave it out.")
-    with _reading(path):
-        table: Table = reader(path, request, like)
-    return table._replace(parts=[part._replace(read=partial(_read, path, stamp, part)) for part in table.parts])
+
+def open_file(file: File, request: Request) -> Table:
+    module = array_files
+    if file.format in _ON_PYARROW:
+        require("pyarrow", "excel" if file.format == "excel" else "data")
+        module = import_module(f"{__name__}.{_ON_PYARROW[file.format]}")
+    with file.reading():
+        stamp = _stamp(file)
+        if stamp["size"] == 0:
+            raise DataError(f"{file.name} is empty. Write it again, or leave it out.")
+        table: Table = getattr(module, f"open_{file.format}", array_files.open_in_slices)(file, request)
+    return table._replace(parts=[part._replace(read=partial(_read, file, stamp, part)) for part in table.parts])
 
 
 def open_memory(data: Any, request: Request) -> Table:
     frame: Any = getattr(sys.modules.get("pandas"), "DataFrame", ())
     if isinstance(data, frame):
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in data.dtypes):
-            columns = [(str(name), column.to_numpy()) for name, column in data.items()]
-            return arrays.open_members("The data frame", columns, request)
+            return arrays.open_arrays("The data frame", [(str(k), v.to_numpy()) for k, v in data.items()], request)
     elif not (hasattr(data, "__arrow_c_stream__") and (hasattr(data, "schema") or hasattr(data, "columns"))):
-        return arrays.open_object("The array", data, request)
+        return arrays.open_arrays("The array", arrays.members_of(data), request)
     require("pyarrow", "data")
     return import_module(f"{__name__}.arrow").open_frame(data, request)
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
+def _stamp(file: File) -> dict[str, Any]:
+    info = file.system.info(file.path)
+    return {key: info.get(key) for key in ("size", "mtime", "ETag", "etag", *(() if file.is_local else ["created"]))}
 
 
-def _read(path: Path, stamp: tuple[int, int], part: Part) -> Generator[Piece, None, None]:
-    _require_unchanged(path, stamp)
-    with _reading(path):
-        yield from part.read()
-    _require_unchanged(path, stamp)  # a text file that is cut meanwhile just seems to end
-
-
-def _require_unchanged(path: Path, stamp: tuple[int, int]) -> None:
-    if _stamp(path) != stamp:
-        raise DataError(f"{path} has changed since it was opened. Make a new loader for it.")
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """Libraries meet a damaged file with errors of every class."""
-    try:
-        yield
-    except (DataError, FileNotFoundError, PermissionError, MemoryError):
-        raise
-    except UnicodeError as error:
-        raise DataError(
-            f"{path} is not in the expected character set ({error}). Save it as UTF-8, or name the set, "
-            "as in text_encoding='cp1252' or text_encoding='utf-16'."
-        ) from error
-    except Exception as error:
-        cause = re.split(r"\.\s|\n", str(error))[0].rstrip(".") or type(error).__name__
-        raise DataError(f"{path} is cut short, damaged or not a {extension(path)} file: {cause}.") from error
+def _read(file: File, stamp: dict[str, Any], part: Part) -> Pieces:
+    with file.reading():
+        if _stamp(file) == stamp:
+            yield from part.read()
+            if _stamp(file) == stamp:  # a text file that is cut meanwhile just seems to end
+                return
+    raise DataError(f"{file.name} has changed since it was opened. Make a new loader for it.")

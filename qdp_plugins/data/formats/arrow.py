@@ -1,10 +1,8 @@
 """Parquet and Arrow files, and data frames: one column per feature, or a column of lists."""
 
 import json
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
-from itertools import islice
-from pathlib import Path
 from statistics import mode
 from typing import Any
 
@@ -14,50 +12,40 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from qdp_plugins.data.columns import choose
-from qdp_plugins.data.formats.cells import FLOAT, as_text, from_arrow, parse
-from qdp_plugins.data.table import (
-    SAMPLE_ROWS,
-    TEXT,
-    Cells,
-    Column,
-    DataError,
-    Part,
-    Piece,
-    Request,
-    Table,
-    Uneven,
-    piece_rows,
-)
+from qdp_plugins.data.files import File
+from qdp_plugins.data.formats.arrays import side_by_side
+from qdp_plugins.data.formats.cells import FLOAT, from_arrow, parse
+from qdp_plugins.data.table import SAMPLE_ROWS, TEXT, Column, DataError, Part, Piece, Request, Table, Uneven, piece_rows
 
-# From some row groups (None for all), column positions and the most rows at a time, to record batches of them.
-Batches = Callable[[range | None, Sequence[int], int], Iterator[pa.RecordBatch]]
+# From some row groups (None for a stream), column positions and a number of rows, to record batches: of those rows
+# where the format can stop anywhere, and else as they were written.
+Batches = Callable[[Any, list[int], int], Iterable[pa.RecordBatch]]
 
 
-def open_parquet(path: Path, request: Request, like: Table | None) -> Table:
-    with pq.ParquetFile(path) as file:
-        schema, footer = file.schema_arrow, file.metadata
+def open_parquet(file: File, request: Request) -> Table:
+    with file.path_or_stream() as source, pq.ParquetFile(source) as parquet:
+        schema, footer = parquet.schema_arrow, parquet.metadata
+    if len(set(schema.names)) < len(schema):
+        raise DataError(f"{file.name} has several columns of one name. Write it with a different name for each.")
     sizes = [footer.row_group(k).num_rows for k in range(footer.num_row_groups)]
-    return _open(str(path), schema, sizes, partial(_parquet_batches, path, footer, schema.names), request, like)
+    return _open(file.name, schema, sizes, partial(_parquet_batches, file, footer, schema.names), request)
 
 
-def open_ipc(path: Path, request: Request, like: Table | None) -> Table:
-    with pa.memory_map(str(path)) as file:
-        if file.read_at(min(6, file.size()), 0) != b"ARROW1":  # the stream format, which has no table of contents
-            return _open(str(path), pa.ipc.open_stream(file).schema, None, partial(_ipc_batches, path), request, like)
-        schema = pa.ipc.open_file(file).schema
-        count = pa.ipc.open_file(file).num_record_batches
-    sizes = [sum(batch.num_rows for batch in _ipc_batches(path, range(k, k + 1), [0], 1 << 62)) for k in range(count)]
-    return _open(str(path), schema, sizes, partial(_ipc_batches, path), request, like)
+def open_arrow(file: File, request: Request) -> Table:
+    with file.open() as stream:
+        is_stream = stream.read(6) != b"ARROW1"  # the format that has no table of contents
+        stream.seek(0)
+        reader = pa.ipc.open_stream(stream) if is_stream else pa.ipc.open_file(stream)
+    batches = partial(_ipc_batches, file)
+    sizes = None if is_stream else [len(batch) for batch in batches(range(reader.num_record_batches), [0], 0)]
+    return _open(file.name, reader.schema, sizes, batches, request)
 
 
 def open_frame(frame: Any, request: Request) -> Table:
     if hasattr(frame, "iloc"):
         frame = pa.table([_from_series(column) for _, column in frame.items()], names=list(map(str, frame.columns)))
-    table = pa.table(frame)
-    table = pa.Table.from_batches(table.to_batches(max_chunksize=1 << 12), table.schema)
-    batches = table.to_batches()
-    sizes = [batch.num_rows for batch in batches]
-    return _open("The data frame", table.schema, sizes, partial(_held_batches, batches), request, None)
+    batches = (table := pa.table(frame)).to_batches(max_chunksize=1 << 12)
+    return _open("The data frame", table.schema, list(map(len, batches)), partial(_held_batches, batches), request)
 
 
 def _from_series(series: Any) -> pa.Array:
@@ -67,46 +55,36 @@ def _from_series(series: Any) -> pa.Array:
         return pa.array(series.map(str, na_action="ignore"), from_pandas=True)
 
 
-def _parquet_batches(
-    path: Path, footer: Any, names: list[str], groups: range | None, positions: Sequence[int], step: int
-) -> Iterator[pa.RecordBatch]:
+def _parquet_batches(file: File, footer: Any, names: list[str], groups: range, positions: list[int], rows: int) -> Any:
+    # Without a buffer a whole row group is held in memory, which only a remote file's slow reads are worth.
+    opened = partial(pq.ParquetFile, metadata=footer, buffer_size=file.is_local << 16, pre_buffer=False)
     wanted = [names[k] for k in positions]
-    if len(set(names)) < len(names):
-        raise DataError(f"{path} has several columns of one name. Write it with a different name for each.")
-    # Without a buffer, or with pre-buffering, a whole row group would be held in memory.
-    with pq.ParquetFile(path, metadata=footer, buffer_size=1 << 16, pre_buffer=False) as file:
-        for batch in file.iter_batches(step, row_groups=groups and list(groups), columns=wanted):
+    with file.path_or_stream() as source, opened(source) as parquet:
+        for batch in parquet.iter_batches(rows, list(groups), wanted, use_threads=file.is_local):
             yield batch if batch.schema.names == wanted else batch.select(wanted)
 
 
-def _ipc_batches(path: Path, groups: range | None, positions: Sequence[int], step: int) -> Iterator[pa.RecordBatch]:
-    fields = {position: k for k, position in enumerate(sorted(positions))}
-    options = pa.ipc.IpcReadOptions(included_fields=list(fields))
-    with pa.OSFile(str(path)) if groups is None else pa.memory_map(str(path)) as file:
-        if groups is None:
-            batches = pa.ipc.open_stream(file, options=options)
-        else:
-            batches = map(pa.ipc.open_file(file, options=options).get_batch, groups)
-        yield from _sliced(batches, [fields[k] for k in positions], step)
+def _ipc_batches(file: File, groups: range | None, positions: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+    options, order = pa.ipc.IpcReadOptions(included_fields=positions), np.argsort(np.argsort(positions)).tolist()
+    with pa.memory_map(file.path) if file.is_local and groups else file.open() as source:
+        reader = (pa.ipc.open_stream if groups is None else pa.ipc.open_file)(source, options=options)
+        yield from (batch.select(order) for batch in (reader if groups is None else map(reader.get_batch, groups)))
 
 
-def _held_batches(
-    batches: list[pa.RecordBatch], groups: range | None, positions: Sequence[int], step: int
-) -> Iterator[pa.RecordBatch]:
-    return _sliced(batches[groups.start : groups.stop] if groups else batches, positions, step)
+def _held_batches(batches: list[pa.RecordBatch], groups: range, positions: list[int], rows: int) -> Any:
+    return (batches[k].select(positions) for k in groups)
 
 
-def _sliced(batches: Iterable[pa.RecordBatch], positions: Sequence[int], step: int) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        chosen = batch.select(positions)
-        yield from (chosen.slice(start, step) for start in range(0, batch.num_rows, step))
-
-
-def _open(
-    name: str, schema: pa.Schema, sizes: list[int] | None, batches: Batches, request: Request, like: Table | None
-) -> Table:
-    columns = _describe(schema, _head(batches, schema, sizes))
-    features, label = choose(name, columns, request, like)
+def _open(name: str, schema: pa.Schema, sizes: list[int] | None, batches: Batches, request: Request) -> Table:
+    head, everything = [], None if sizes is None else range(len(sizes))
+    for batch in batches(everything, list(range(len(schema))), SAMPLE_ROWS) if sizes is None or any(sizes) else ():
+        head.append(batch[:SAMPLE_ROWS])
+        if sum(map(len, head)) >= SAMPLE_ROWS:
+            break
+    index = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
+    samples = pa.Table.from_batches(head, schema).columns
+    columns = [_describe(key, _plain(sample.combine_chunks()), index) for key, sample in zip(schema.names, samples)]
+    features, label = choose(name, columns, request)
     features = {k: column._replace(dtype=FLOAT) if column.dtype == TEXT else column for k, column in features.items()}
     step = piece_rows(list(features.values()), request.batch_size)
     read = partial(_pieces, batches, step, features, None if label is None else (label, columns[label]))
@@ -114,30 +92,11 @@ def _open(
     return Table(name, features, None if label is None else columns[label], parts)
 
 
-def _head(batches: Batches, schema: pa.Schema, sizes: list[int] | None) -> list[pa.Array]:
-    """The first rows of each column."""
-    head: list[pa.RecordBatch] = []
-    if sizes is None or any(sizes):
-        reader = batches(None if sizes is None else range(len(sizes)), range(len(schema)), SAMPLE_ROWS)
-        for batch in islice(reader, SAMPLE_ROWS):
-            head.append(batch)
-            if sum(map(len, head)) >= SAMPLE_ROWS:
-                break
-    return [_plain(column.combine_chunks()) for column in pa.Table.from_batches(head, schema).columns]
-
-
-def _describe(schema: pa.Schema, head: list[pa.Array]) -> list[Column]:
-    index = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
-    columns = []
-    for name, values in zip(schema.names, head):
-        width = 1
-        if _is_list(values.type):
-            values, lengths = _flattened(values)
-            width = mode(lengths[lengths > 0].tolist() or [1])
-        is_number = pa.types.is_integer(values.type) or pa.types.is_floating(values.type) or values.type == pa.bool_()
-        dtype = from_arrow(values.slice(0, 0)).values.dtype if is_number else TEXT
-        columns.append(Column(name, dtype, width, values.to_pylist() if width == 1 else (), name in index))
-    return columns
+def _describe(name: str, values: pa.Array, index: list[str]) -> Column:
+    values, lengths = _flattened(values) if _is_list(values.type) else (values, np.ones(1, int))
+    width = mode(lengths[lengths > 0].tolist() or [1])
+    dtype = from_arrow(values[:0]).dtype if _is_number(values.type) else TEXT
+    return Column(name, dtype, width, values.to_pylist() if width == 1 else (), "index" if name in index else None)
 
 
 def _parts(sizes: list[int], step: int, read: Callable[..., Any]) -> Iterator[Part]:
@@ -152,41 +111,41 @@ def _parts(sizes: list[int], step: int, read: Callable[..., Any]) -> Iterator[Pa
 
 def _pieces(
     batches: Batches, step: int, features: dict[int, Column], label: tuple[int, Column] | None, groups: range | None
-) -> Generator[Piece, None, None]:
-    positions = list(dict.fromkeys([*features, *(label[:1] if label else ())]))
-    columns = list(features.values())
-    for batch in batches(groups, positions, step):
+) -> Generator[Piece]:
+    positions, columns = list(dict.fromkeys([*features, *(label[:1] if label else ())])), list(features.values())
+    starts = np.cumsum([0, *(column.width for column in columns)]).tolist()
+    for batch in (read[k : k + step] for read in batches(groups, positions, step) for k in range(0, len(read), step)):
         uneven: dict[int, Uneven] = {}
-        labels = _cells(batch.column(positions.index(label[0])), label[1], uneven) if label else None
+        labels = _values(batch.column(positions.index(label[0])), label[1], uneven) if label else None
         arrays = batch.columns[: len(columns)]
         kinds = {array.type for array in arrays}
         if len(arrays) > 1 and len(kinds) == 1 and pa.types.is_floating(kinds.pop()):  # one call, for any width
             block = batch.select(range(len(arrays))).to_tensor(null_to_nan=True, row_major=False)
-            yield Piece([Cells(block.to_numpy())], labels, uneven)
+            yield Piece(block.to_numpy(), labels, uneven)
         else:
-            yield Piece([_cells(array, column, uneven) for array, column in zip(arrays, columns)], labels, uneven)
+            values = side_by_side([_values(array, column, uneven) for array, column in zip(arrays, columns)])
+            yield Piece(values, labels, uneven, {k: a for k, a in zip(starts, arrays) if not _is_list(a.type)})
 
 
-def _cells(values: pa.Array, column: Column, uneven: dict[int, Uneven]) -> Cells:
+def _values(array: pa.Array, column: Column, uneven: dict[int, Uneven]) -> np.ndarray:
     """[rows, width]. Notes the rows whose lists have another length."""
-    values, lengths, width = _plain(values), None, column.width
-    if _is_list(values.type):
-        values, lengths = _flattened(values)
+    array, width = _plain(array), column.width
+    array, lengths = _flattened(array) if _is_list(array.type) else (array, None)
     if column.dtype == TEXT:
-        cells = as_text(values) if pa.types.is_string(values.type) else as_text(values.cast(pa.large_string()))
-    elif pa.types.is_integer(values.type) or pa.types.is_floating(values.type) or values.type == pa.bool_():
-        cells = from_arrow(values)
+        values = from_arrow(array.cast(pa.large_string()))
     else:
-        cells = parse(values.cast(pa.string()), column.dtype)
+        values = from_arrow(array) if _is_number(array.type) else parse(array.cast(pa.string()), column.dtype)
     if lengths is None or (lengths == width).all():
-        return cells.map(lambda array: array.reshape(-1, width))
+        return values.reshape(-1, width)
     odd = np.flatnonzero((lengths != width) & (lengths >= 0))
     uneven.update({int(row): Uneven(column.name, int(lengths[row]), width) for row in odd})
-    inside = np.arange(width) < lengths[:, None]
     starts = np.cumsum(lengths.clip(0)) - lengths.clip(0)
-    places = np.where(inside, starts[:, None] + np.arange(width), -1)
-    cells = cells.map(lambda array: np.append(array, np.zeros(1, array.dtype))[places])
-    return cells._replace(missing=~inside if cells.missing is None else cells.missing | ~inside)
+    places = np.where(np.arange(width) < lengths[:, None], starts[:, None] + np.arange(width), -1)
+    return np.ma.append(values, np.ma.array(np.zeros(1, values.dtype), mask=True))[places]
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
 
 
 def _plain(values: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Arrow arrays as NumPy cells, and text as numbers."""
+"""Arrow arrays as NumPy values that are masked where one is missing, and text as numbers."""
 
 import unicodedata
 
@@ -7,39 +7,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qdp_plugins.data.columns import NULLS
-from qdp_plugins.data.table import TEXT, Cells
+from qdp_plugins.data.table import TEXT
 
 INTEGER, FLOAT = np.dtype(np.int64), np.dtype(np.float64)
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)$"
 
 
-def from_arrow(values: pa.Array) -> Cells:
-    """[rows] numbers in their own type, so that integers stay exact beside nulls."""
+def from_arrow(values: pa.Array) -> np.ndarray:
+    """In their own type, so that integers stay exact beside nulls."""
     if not values.null_count or pa.types.is_floating(values.type):
-        return Cells(values.to_numpy(zero_copy_only=False))
-    filled = values.fill_null(pa.scalar(0).cast(values.type))
-    return Cells(filled.to_numpy(zero_copy_only=False), values.is_null().to_numpy(zero_copy_only=False))
+        return values.to_numpy(zero_copy_only=False)
+    filled = values.fill_null(pa.scalar(0).cast(values.type)).to_numpy(zero_copy_only=False)
+    return np.ma.array(filled, mask=values.is_null().to_numpy(zero_copy_only=False))
 
 
-def as_text(values: pa.Array) -> Cells:
-    return Cells(values.to_numpy(zero_copy_only=False), values.is_null().to_numpy(zero_copy_only=False))
-
-
-def parse(texts: pa.Array, dtype: np.dtype, decimal: str = ".") -> Cells:
-    """[rows] values. A text that is empty, or no number where one is wanted, is marked as missing."""
+def parse(texts: pa.Array, dtype: np.dtype, decimal: str = ".", missing: str = "") -> np.ndarray:
+    """A text that is empty or `missing`, or no number where one is wanted, is masked."""
     if dtype == TEXT:
         # An accent can be typed in two ways, which must not make two classes.
         coded = texts.dictionary_encode()
-        words = [unicodedata.normalize("NFC", word.strip()) or None for word in coded.dictionary.to_pylist()]
-        return as_text(pa.array(words, pa.string()).take(coded.indices))
-    kind = pa.from_numpy_dtype(dtype)
-    pointed = _with_points(texts, decimal)
+        words = np.array([unicodedata.normalize("NFC", word.strip()) for word in coded.dictionary.to_pylist()], TEXT)
+        return np.ma.masked_where((words == "") | (words == missing), words)[coded.indices.to_numpy()]
+    pointed, kind = _with_points(texts, decimal), pa.from_numpy_dtype(dtype)
     try:
         return from_arrow(pointed.cast(kind))
     except pa.ArrowInvalid:
         pointed = _tidied(pointed)
-        numbers = pc.if_else(pc.match_substring_regex(pointed, _NUMBER), pointed, None).cast(kind)
-        return from_arrow(numbers)._replace(texts=pc.utf8_trim_whitespace(texts).to_numpy(zero_copy_only=False))
+        return from_arrow(pc.if_else(pc.match_substring_regex(pointed, _NUMBER), pointed, None).cast(kind))
 
 
 def narrowest(texts: pa.Array, decimal: str) -> np.dtype:
@@ -57,7 +51,7 @@ def narrowest(texts: pa.Array, decimal: str) -> np.dtype:
 
 def _with_points(texts: pa.Array, decimal: str) -> pa.Array:
     """Beside decimal commas a point marks thousands, so it must not pass for a decimal point."""
-    return texts if decimal == "." else pc.replace_substring(pc.replace_substring(texts, ".", "?"), decimal, ".")
+    return texts if decimal == "." else pc.replace_substring(pc.replace_substring(texts, ".", "'"), decimal, ".")
 
 
 def _tidied(texts: pa.Array) -> pa.Array:

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from qdp_plugins.data.columns import NULLS, NUMBER
 from qdp_plugins.data.table import DataError, Request
 
-_NUMERIC = re.compile(r"\W*(\d|inf(inity)?$|true$|false$)", re.IGNORECASE)  # also a number that is badly written
+looks_numeric = re.compile(r"(?i)\W*(\d|inf(inity)?$|true$|false$)").match  # also a number that is badly written
 _FRACTION = r"(?i)^[+-]?\d*[{}]\d+(e[+-]?\d+)?$"
 _THOUSANDS = r"^[+-]?[1-9]\d?\d?[{}]\d\d\d$"
+is_fraction = re.compile(_FRACTION.format(".,")).match
 
 
 def find_delimiter(lines: Sequence[str], decimal: str | None) -> str:
@@ -30,14 +31,6 @@ def find_delimiter(lines: Sequence[str], decimal: str | None) -> str:
         with suppress(csv.Error):
             return sniffer.sniff("\n".join(sample), candidates).delimiter
     return ";" if decimal == "," else ","
-
-
-def looks_numeric(cell: str) -> bool:
-    return bool(_NUMERIC.match(cell))
-
-
-def is_fraction(cell: str) -> bool:
-    return bool(re.match(_FRACTION.format(".,"), cell))
 
 
 def table_start(rows: Sequence[Sequence[str]]) -> int:
@@ -58,20 +51,31 @@ def has_header(name: str, rows: Sequence[Sequence[str]], request: Request) -> bo
     numeric = {k for row in below for k, cell in enumerate(row) if looks_numeric(cell)}
     numbers = [cell for cell in first if looks_numeric(cell)]
     words = {k for k, cell in enumerate(first) if cell not in NULLS and not looks_numeric(cell)}
-    if not numbers:
-        return bool(words & numeric if numeric else words)
-    counts = numbers == [str(k) for k in range(len(numbers))]  # as pandas names columns that have no names
+    # Names differ, have letters, and do not come again among the values, whereas marks for a gap and classes do.
+    tops = [first[k] for k in words & numeric]
+    are_gaps = len(tops) > 1 == len(set(tops)) or not all(re.search(r"[^\W_]|[%#$°€£]", top) for top in tops)
+    recur = any(row != first and first[k] in row[k : k + 1] for k in words for row in below)
+    if not numbers and not (tops and (are_gaps or recur)):
+        return bool(tops if numeric else words and "?" not in first)
+    # pandas names columns 0, 1, 2 if they have no names.
+    counts = bool(numbers) and numbers == list(map(str, range(len(numbers))))
     if counts and first[0] == "":
         return True
     under = [list(filter(looks_numeric, cells)) for top, *cells in zip_longest(*rows, fillvalue="") if top.isdecimal()]
     stands_out = len(under) == len(numbers) and any(len(cells) > 2 and all(map(is_fraction, cells)) for cells in under)
     are_names = not any(map(NUMBER.fullmatch, numbers)) and any(map(NUMBER.fullmatch, chain(*below)))  # as in 400nm
     if counts or stands_out or are_names or words & numeric:
-        raise DataError(
-            f"{name}: the first line, {', '.join(first):.60}, could be column names or data. "
-            "Pass header=True or header=False."
-        )
+        remedy = "Pass header=True or header=False."
+        raise DataError(f"{name}: the first line, {', '.join(first):.60}, could be column names or data. {remedy}")
     return False
+
+
+def refuse_decimal_commas(name: str, rows: Sequence[Sequence[str]]) -> None:
+    """One column of 0,05 splits into two of integers. Nobody writes those as 05, as -0, or so unlike in length."""
+    lines = [",".join(row) for row in rows]
+    shown = next((line for line in lines if re.search(r"^-0,|,0\d|^-?\d\d?,\d{4}", line)), None)
+    if shown and all(re.fullmatch(r"-?\d+(,\d+)?", line) for line in lines):
+        raise DataError(f"{name}: {shown!r:.60} could be one number or two. Pass decimal=',' or delimiter=','.")
 
 
 def find_decimal(name: str, blocks: Iterable[pa.Array], delimiter: str) -> str:
@@ -91,8 +95,6 @@ def find_decimal(name: str, blocks: Iterable[pa.Array], delimiter: str) -> str:
             break
     if doubtful:
         mark = "," if "," in doubtful else "."
-        raise DataError(
-            f"{name}: {doubtful!r} could be a fraction or a number in the thousands. "
-            f"Pass decimal='{mark}' for a fraction, or save the file without thousands separators."
-        )
+        remedy = f"Pass decimal='{mark}' for a fraction, or save the file without thousands separators."
+        raise DataError(f"{name}: {doubtful!r} could be a fraction or a number in the thousands. {remedy}")
     return "."
