@@ -1,32 +1,42 @@
 """The `qdp.gpu` device: its options, and how it takes part in PennyLane's workflow."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pennylane as qml
+import torch
+from pennylane.allocation import Allocate
 from pennylane.devices import DefaultQubit, Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
+from pennylane.devices.preprocess import device_resolve_dynamic_wires
 from pennylane.exceptions import DeviceError
 from pennylane.math import Interface
+from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 from pennylane.transforms.core import BoundTransform
+from pennylane.typing import Result
 
-from qdp_plugins.pennylane.interfaces import framework_of
-from qdp_plugins.pennylane.preprocessing import NAME, prepare
-from qdp_plugins.pennylane.simulation import Settings, simulate
-from qdp_plugins.pennylane.wires import wire_order
+from qdp_plugins.bridges.frameworks import framework_of
+from qdp_plugins.pennylane.exact import exact_job
+from qdp_plugins.pennylane.jobs import Context, run_jobs
+from qdp_plugins.pennylane.sampled import sampled_job
+from qdp_plugins.pennylane.wires import listed_wires
 from qdp_plugins.runtime.target import as_complex_dtype, as_device, default_device
+from qdp_plugins.simulation import Settings
 
+NAME = "qdp.gpu"
 OWN_GRADIENTS = ("best", "backprop", "adjoint", "device")  # all served by the fused adjoint pass
 
 
 @simulator_tracking
 @single_tape_support
-class QdpDevice(Device):
-    """A state-vector simulator that runs whole batches in fused kernels.
+class QdpDevice(DefaultQubit):
+    """A simulator of states and density matrices that runs whole batches in fused kernels.
 
     Args:
         wires: their number or their labels. By default, those that each circuit uses.
@@ -39,6 +49,14 @@ class QdpDevice(Device):
 
     name = NAME
 
+    # Only for a DefaultQubit does qml.gradients.quantum_fisher take its exact route: the other needs a spare wire, and
+    # is wrong for controlled rotations. So this is one, but with nothing of that device's own simulation.
+    compute_derivatives, compute_jvp, compute_vjp = Device.compute_derivatives, Device.compute_jvp, Device.compute_vjp
+    execute_and_compute_derivatives = Device.execute_and_compute_derivatives
+    execute_and_compute_jvp, execute_and_compute_vjp = Device.execute_and_compute_jvp, Device.execute_and_compute_vjp
+    supports_jvp, eval_jaxpr, jaxpr_jvp = Device.supports_jvp, Device.eval_jaxpr, Device.jaxpr_jvp
+    _applied_modifiers: list[object] = []  # noqa: RUF012 (the decorators above would add to DefaultQubit's list)
+
     def __init__(
         self,
         wires: Any = None,
@@ -49,7 +67,7 @@ class QdpDevice(Device):
         shots: Any = None,
         validate: bool = True,
     ) -> None:
-        super().__init__(wires=wires, shots=shots)
+        Device.__init__(self, wires=wires, shots=shots)
         self.c_dtype = None if c_dtype is None else as_complex_dtype(c_dtype)
         self.torch_device = None if torch_device is None else as_device(torch_device)
         self.validate = validate
@@ -59,14 +77,20 @@ class QdpDevice(Device):
         if torch_device is None and default_device().type == "cpu":
             _warn_of_no_gpu()
 
-    def supports_derivatives(self, execution_config: Any = None, circuit: QuantumScript | None = None) -> bool:
+    def supports_derivatives(
+        self, execution_config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
+    ) -> bool:
         method = "best" if execution_config is None else execution_config.gradient_method
         return method in OWN_GRADIENTS and not (circuit is not None and circuit.shots)
 
-    def supports_vjp(self, execution_config: Any = None, circuit: QuantumScript | None = None) -> bool:
+    def supports_vjp(
+        self, execution_config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
+    ) -> bool:
         return self.supports_derivatives(execution_config, circuit)
 
-    def setup_execution_config(self, config: Any = None, circuit: QuantumScript | None = None) -> ExecutionConfig:
+    def setup_execution_config(
+        self, config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
+    ) -> ExecutionConfig:
         """Under "backprop" PennyLane adds no layer of its own: tensors arrive uncopied, and results leave untouched."""
         config = config or ExecutionConfig()
         if config.device_options:
@@ -77,59 +101,57 @@ class QdpDevice(Device):
             wanted = {"convert_to_numpy": config.interface is not Interface.TORCH and self._traced_key is None}
         return config if wanted.items() <= vars(config).items() else replace(config, **wanted)
 
-    def preprocess_transforms(self, execution_config: Any = None) -> qml.CompilePipeline:
-        fill_shots = self._fills_shots(execution_config or ExecutionConfig())
-        return qml.CompilePipeline([BoundTransform(prepare, (self.wires, fill_shots))])
+    def preprocess_transforms(self, execution_config: ExecutionConfig | None = None) -> qml.CompilePipeline:
+        """`execute` checks and decomposes a tape in the one pass that it makes anyway, so a workflow needs none.
 
-    def execute(self, circuits: Any, execution_config: Any = None) -> Any:
+        Without a config, the caller is asking what the device takes, and gets a transform that only checks.
+        """
+        return qml.CompilePipeline([] if execution_config else [BoundTransform(_checked, (self._context(),))])
+
+    def _context(self, fill_shots: bool = False) -> Context:
+        wires = None if self.wires is None else self.wires.labels
+        return Context(wires, Settings(self.c_dtype, self.torch_device, self.validate), self._rng, fill_shots)
+
+    def execute(self, circuits: Sequence[QuantumScript], execution_config: ExecutionConfig | None = None) -> Any:
         config = execution_config or ExecutionConfig()
-        settings = Settings(
-            None if self.wires is None else self.wires.labels,
-            self.c_dtype,
-            self.torch_device,
-            self.validate,
-            self._rng,
-            config.interface if config.gradient_method == "backprop" else Interface.NUMPY,
-            self._fills_shots(config),
-        )
-        results = []
-        for tape in circuits:
-            if tape.shots and config.gradient_method == "backprop":
-                raise DeviceError(f"{NAME} cannot backpropagate through shots. Use diff_method='parameter-shift'.")
-            if self._debugger is not None and self._debugger.active:
-                self._take_snapshots(tape, settings)
-            if tape.shots and self._traced_key is not None:
-                from qdp_plugins.pennylane.keyed import simulate_with_key
+        is_backprop = config.gradient_method == "backprop"
+        if is_backprop and any(tape.shots for tape in circuits):
+            raise DeviceError(f"{NAME} cannot backpropagate through shots. Use diff_method='parameter-shift'.")
+        is_traced = config.interface is Interface.JAX_JIT or self._traced_key is not None  # its shapes must be fixed
+        context = self._context(fill_shots=is_traced or config.mcm_config.postselect_mode == "fill-shots")
+        with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
+            tapes = [self._with_allocated_wires(tape) for tape in circuits]
+            for tape in tapes if self._debugger is not None and self._debugger.active else ():
+                self._take_snapshots(tape, context)
+        return _delivered(tuple(self._results(tapes, context)), config)
 
-                results.append(simulate_with_key(tape, settings, self._traced_key))
-            else:
-                results.append(simulate(tape, settings))
-        if config.interface is Interface.JAX_JIT and config.gradient_method != "backprop":
-            results = _widened(results)  # PennyLane's callback promises JAX double precision
-        return tuple(results)
+    def _results(self, tapes: Sequence[QuantumScript], context: Context) -> list[Result]:
+        if self._traced_key is not None and any(tape.shots for tape in tapes):
+            from qdp_plugins.pennylane.keyed import simulate_with_key
 
-    def _fills_shots(self, config: ExecutionConfig) -> bool:
-        """JAX's traces need results of a fixed shape."""
-        is_traced = config.interface is Interface.JAX_JIT or self._traced_key is not None
-        return is_traced or config.mcm_config.postselect_mode == "fill-shots"
+            key = self._traced_key
+            return [simulate_with_key(t, context, key) if t.shots else self._results([t], context)[0] for t in tapes]
+        with AnnotatedQueue():
+            jobs = [(sampled_job if tape.shots else exact_job)(tape, context) for tape in tapes]
+        return run_jobs(jobs, context)
 
-    def _take_snapshots(self, tape: QuantumScript, settings: Settings) -> None:
-        _, everything = wire_order(tape.op_wires.labels, (), settings.wires)
-        snapshots = self._debugger.snapshots
+    def _with_allocated_wires(self, tape: QuantumScript) -> QuantumScript:
+        if Allocate not in set(map(type, tape.operations)):
+            return tape
+        return device_resolve_dynamic_wires(tape, self.wires, allow_resets=bool(tape.shots))[0][0]
+
+    def _take_snapshots(self, tape: QuantumScript, context: Context) -> None:
+        context, snapshots = context._replace(wires=listed_wires(tape, context.wires)), self._debugger.snapshots
         for k, op in enumerate(tape.operations):
             if isinstance(op, qml.Snapshot):
                 measurement, shots = op.hyperparameters["measurement"], op.hyperparameters["shots"]
                 start = QuantumScript(tape.operations[:k], [measurement], tape.shots if shots == "workflow" else shots)
-                result = simulate(start, settings._replace(wires=everything))
+                (result,) = self._results([start], context)
                 tag = len(snapshots) if op.tag is None else op.tag
                 if tag in snapshots:
                     result = [*snapshots[tag], result] if isinstance(snapshots[tag], list) else [snapshots[tag], result]
                 snapshots[tag] = result
 
-
-# PennyLane asks this in one place, qml.gradients.quantum_fisher. Its route for other devices needs a spare wire, and is
-# wrong for controlled rotations.
-DefaultQubit.register(QdpDevice)
 
 _BACKPROP = {
     "gradient_method": "backprop",
@@ -139,17 +161,31 @@ _BACKPROP = {
 }
 
 
-def _widened(results: Any) -> Any:
-    if isinstance(results, list | tuple):
-        return tuple(map(_widened, results))
-    is_float = isinstance(results, np.ndarray | np.generic) and results.dtype.kind in "fc"
-    return results.astype(np.result_type(results, np.float64)) if is_float else results
+@qml.transform
+def _checked(tape: QuantumScript, context: Context) -> tuple[Sequence[QuantumScript], Callable[[Any], Any]]:
+    (sampled_job if tape.shots else exact_job)(tape, context)
+    return (tape,), itemgetter(0)
+
+
+def _delivered(result: Any, config: ExecutionConfig) -> Any:
+    """Results in the form that the rest of PennyLane's workflow expects."""
+    if isinstance(result, tuple):
+        return tuple([_delivered(part, config) for part in result])
+    is_backprop = config.gradient_method == "backprop"
+    if isinstance(result, torch.Tensor):
+        return result if is_backprop else result.clone()  # a view that leaves PennyLane's Function cannot be changed
+    if not isinstance(result, np.ndarray | np.generic) or config.interface is Interface.NUMPY:
+        return result
+    if is_backprop:
+        return qml.math.asarray(result, like=config.interface.get_like())
+    is_promised_double = config.interface is Interface.JAX_JIT and result.dtype.kind in "fc"  # by PennyLane's callback
+    return result.astype(np.result_type(result, np.float64)) if is_promised_double else result
 
 
 def _generator(seed: Any) -> np.random.Generator:
     if isinstance(seed, str) and seed == "global":
         seed = np.random.randint(1 << 31)
-    elif framework_of(seed) is Interface.JAX:
+    elif framework_of(seed) == "jax":
         from jax.random import key_data
 
         seed = np.asarray(key_data(seed))

@@ -9,14 +9,15 @@ import torch
 from pennylane.operation import Operation, Operator
 from pennylane.wires import Wires
 
-from qdp_plugins.encodings import check_features, find_encoding
+from qdp_plugins.encodings import check_features, find_encoding, takes_amplitudes, takes_indices
 from qdp_plugins.encodings.options import frozen, thawed
-from qdp_plugins.layers import Angle, Layer, Local, Phase, qubits_of
+from qdp_plugins.layers import Angle, Layer
 from qdp_plugins.layers.gates import flip_by
+from qdp_plugins.program.emitter import emit
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.stored import admit_old_names
 
-ROTATIONS = {"X": qml.RX, "Y": qml.RY, "Z": qml.RZ}
+GATES = {"h": qml.H, "x": qml.X, "cx": qml.CNOT, "rx": qml.RX, "ry": qml.RY, "rz": qml.RZ, "multi_rz": qml.MultiRZ}
 
 
 class QdpEmbedding(Operation):
@@ -37,7 +38,7 @@ class QdpEmbedding(Operation):
     def __new__(cls, features: Any = None, wires: Any = None, encoding: Any = None, **options: Any) -> "QdpEmbedding":
         if features is None:  # pickle is about to read a state
             admit_old_names()
-        return super().__new__(QdpAmplitudes if cls is QdpEmbedding and str(encoding) == "amplitude" else cls)
+        return super().__new__(QdpAmplitudes if cls is QdpEmbedding and takes_amplitudes(encoding) else cls)
 
     def __init__(self, features: Any, wires: Any, encoding: str, *, bits: bool = False, **options: Any) -> None:
         if not isinstance(encoding, str):
@@ -45,10 +46,10 @@ class QdpEmbedding(Operation):
                 f"QdpEmbedding takes an encoding's name, got a {type(encoding).__name__}. Call a PennyLane function "
                 "in the circuit itself, and convert a Qiskit circuit with qml.from_qiskit."
             )
-        if bits and encoding != "basis":
+        if bits and not takes_indices(encoding):
             raise ValueError(f"'{encoding}' has no option 'bits'. Only 'basis' takes it.")
         features, wires = _as_array(features), Wires(wires)
-        is_index = encoding == "basis" and features.ndim < 2 and not bits
+        is_index = takes_indices(encoding) and features.ndim < 2 and not bits
         if features.ndim == 0 and not is_index:
             features = qml.math.reshape(features, (1,))
         if features.ndim > 2:
@@ -59,7 +60,7 @@ class QdpEmbedding(Operation):
         self.encoding = find_encoding(encoding, 1 if is_index else features.shape[-1], len(wires), "big", options)
         self._rank = 0 if is_index else 1
         self._hyperparameters = {"encoding": encoding, **{key: frozen(value) for key, value in options.items()}}
-        if encoding == "basis":
+        if self.encoding.takes_indices:
             self._hyperparameters["bits"] = not is_index  # so that one row of a batch of bits stays a row of bits
         Operation.__init__(self, features, wires=wires)
         self._name = "QdpEmbedding"
@@ -95,7 +96,7 @@ class QdpEmbedding(Operation):
 
     def decomposition(self) -> list[Operator]:
         features, count = self._checked_features(), len(self.wires)
-        if self.encoding.name == "basis":
+        if self.encoding.takes_indices:
             layers = [layer for k in range(count) for layer in flip_by(k, Angle.at(k))]
             return list(_as_gates(layers, _bits(features, self._rank, count), self.wires))
         features = _as_floats(features)
@@ -168,18 +169,11 @@ def _bits(features: Any, rank: int, count: int) -> list[Any]:
 
 
 def _as_gates(layers: Iterable[Layer], row: Sequence[Any], wires: Wires) -> Iterator[Operator]:
-    global_angles = []
-    for layer in layers:
-        match layer:
-            case Local(gates):
-                for name, qubit, angle in gates:
-                    yield qml.H(wires[qubit]) if name == "H" else ROTATIONS[name](angle.evaluate(row), wires[qubit])
-            case Phase(terms):
-                for mask, angle in terms:
-                    if qubits := qubits_of(mask):
-                        gate = qml.MultiRZ if len(qubits) > 1 else qml.RZ
-                        yield gate(angle.evaluate(row), wires.subset(qubits))
-                    else:
-                        global_angles.append(angle.evaluate(row))
-    if global_angles:
-        yield qml.GlobalPhase(sum(global_angles) / 2, wires[0])
+    for name, qubits, angle in emit(layers, row):
+        if name == "global_phase" and isinstance(angle, np.ndarray) and angle.ndim:
+            # The same phase, since default.qubit cannot apply a NumPy batch of GlobalPhase to a torch state.
+            yield from (qml.RZ(-2 * angle, wires[0]), qml.PhaseShift(2 * angle, wires[0]))
+        elif name == "global_phase":
+            yield qml.GlobalPhase(-angle, wires[0])
+        else:
+            yield GATES[name](*[] if angle is None else [angle], wires=wires.subset(qubits))

@@ -1,12 +1,12 @@
 """A PennyLane function `f(x)` or `f(x, weights)` as an encoding.
 
-The function always sees one row, so `x[i]` and `x[..., i]` mean the same. `torch.vmap` lets that one call stand for
-all rows. Functions that vmap cannot follow are called row by row.
+The function sees one row, so `x[i]` and `x[..., i]` mean the same. `torch.vmap` lets that one call stand for all rows.
+A function that needs the values themselves makes vmap raise, and is then called row by row.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pennylane as qml
@@ -15,21 +15,33 @@ from pennylane.exceptions import DeviceError
 from pennylane.queuing import AnnotatedQueue
 from torch import Tensor
 
+from qdp_plugins.bridges.frameworks import Array
+from qdp_plugins.caches import plan_cache
 from qdp_plugins.encodings import check_features
 from qdp_plugins.encodings import options as check
-from qdp_plugins.pennylane.translation.binding import batch_size, bind
-from qdp_plugins.pennylane.translation.description import Description, Wires, describe
-from qdp_plugins.pennylane.translation.expansion import expanded
+from qdp_plugins.pennylane.rows import Row, as_row, plain
+from qdp_plugins.pennylane.translation.scan import Scan
+from qdp_plugins.pennylane.translation.steps import Builder, Step, Wires, wires_of
+from qdp_plugins.program import Program
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.runtime.circuit import Circuit
-from qdp_plugins.runtime.transforms import is_traced
+from qdp_plugins.simulation import Settings, as_circuit
+from qdp_plugins.simulation.packing import find_layout
 
-CPU = torch.device("cpu")
-Recorder = Callable[[Any], Description]  # calls the function on features, and describes the gates that it applies
+
+class Recording(NamedTuple):
+    steps: tuple[Step, ...]
+    values: list[Array]
+
+    def count_rows(self) -> int | None:
+        return find_layout(_program(self.steps, wires_of(self.steps)), self.values).count_rows(self.values)
+
+
+Recorder = Callable[..., Recording]  # calls the function on features, and scans the gates that it applies
 
 
 def bind_function(
-    function: Callable[..., Any], features: Tensor, num_qubits: int | None, bit_order: str | None, **options: Any
+    function: Callable[..., object], features: Tensor, num_qubits: int | None, bit_order: str | None, **options: Any
 ) -> Circuit:
     """The circuit for [rows, width] features, differentiable in them and in the option `weights`."""
     if unknown := set(options) - {"weights"}:
@@ -37,11 +49,20 @@ def bind_function(
     is_big = check.one_of("bit_order", bit_order or "big", ("little", "big")) == "big"
     function = function.func if isinstance(function, qml.QNode) else function
     weights = [] if options.get("weights") is None else [options["weights"]]
-    gates = _record_batch(function, features, weights)
-    if gates.structure.postselects:
-        raise ValueError("An encoding must be unitary, but the function applies a Projector. Remove it.")
-    wires = _wires(gates.structure.wires, num_qubits)
-    return bind(gates, wires if is_big else wires[::-1], len(features), features.device)
+    # An empty batch still needs a row to show the circuit.
+    rows = features if len(features) else torch.cat([features, features.new_ones(1, features.shape[1])])
+    steps, values = _record_batch(partial(_record, function, weights), rows)
+    wires = _wires(wires_of(steps), num_qubits)
+    program = _program(steps, wires if is_big else wires[::-1])
+    if not len(features):
+        values = [v[:0] if getattr(v, "ndim", 0) > each.rank else v for each, v in zip(program.inputs, values)]
+    return as_circuit(program, values, len(features), features.device, Settings(validate=False))
+
+
+@plan_cache
+def _program(steps: tuple[Step, ...], wires: Wires) -> Program:
+    builder = Builder(wires)
+    return Program(len(wires), builder.operations(steps), (), builder.inputs.declared())
 
 
 def _wires(used: Wires, num_qubits: int | None) -> Wires:
@@ -56,121 +77,60 @@ def _wires(used: Wires, num_qubits: int | None) -> Wires:
     return tuple(range(count)) if is_numbered else (*used, *(("idle", k) for k in range(count - needed)))
 
 
-def _record_batch(function: Callable[..., Any], features: Tensor, weights: Sequence[Any]) -> Description:
-    """Tries each way of calling the function, the fastest first."""
-    if len(features) == 0:
-        gates = _record_batch(function, torch.cat([features, features.new_ones(1, features.shape[1])]), weights)
-        pairs = zip(gates.roles, gates.values)
-        return gates._replace(values=[v[:0] if getattr(v, "ndim", 0) > role.rank else v for role, v in pairs])
-    errors: dict[Callable[..., Description], Exception] = {}  # the first of each way
-    for way, record, rows in _attempts(function, features, weights, errors):
+def _record(
+    function: Callable[..., object], weights: Sequence[Array], features: Tensor, exact: bool = True
+) -> Recording:
+    arguments = [as_row(value, features.device) for value in (features.clone(), *weights)]
+    with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
+        operations = qml.tape.make_qscript(function)(*arguments).operations
         try:
-            return way(record, rows)
-        except _BranchingError:
-            raise
+            scan = Scan(operations, reads_matrices=exact)
         except DeviceError as error:
             raise ValueError(f"An encoding must be made of unitary gates. {error}") from error
-        except Exception as error:
-            errors.setdefault(way, error)
-    check_features(features)
-    raise errors[_row_by_row]  # without vmap, it is about the function itself
+    return Recording(tuple(scan.steps), [plain(value) if isinstance(value, Row) else value for value in scan.values])
 
 
-def _attempts(
-    function: Callable[..., Any], features: Tensor, weights: Sequence[Any], errors: Mapping[Any, Exception]
-) -> Iterator[tuple[Callable[..., Description], Recorder, Any]]:
-    """A way of calling the function, and its two arguments."""
-
-    def forms() -> Iterator[tuple[Recorder, Tensor]]:
-        """Angles are derived in double precision on the device, unless the function's own tensors refuse that."""
-        for rows in map(features.to, dict.fromkeys([features.device, CPU])):
-            wide, *others = (_as_wide_tensor(value, rows.device) for value in (rows, *weights))
-            yield partial(_record, function, others), wide
-            yield partial(_record, function, weights), rows
-
-    for way in (_all_rows_at_once, _all_rows_for_numpy, _row_by_row):
-        yield from ((way, *form) for form in forms())
-    if isinstance(errors[_all_rows_at_once], IndexError):  # written as x[:, i], which only a batch can mean
-        yield from ((_as_a_batch, *form) for form in forms())
-    if not is_traced(features):
-        yield _row_by_row, partial(_record, function, weights), _as_wide_tensor(features, CPU).numpy(force=True)
+def _record_batch(record: Recorder, features: Tensor) -> Recording:
+    try:
+        return _all_rows_at_once(record, features)
+    except IndexError:  # it is written as x[:, i], which only a batch can mean
+        if (recording := record(features)).count_rows() != len(features):
+            raise
+        return recording
+    except (RuntimeError, TypeError):  # it needs the values, or NumPy does. A fault of its own will come again.
+        pass
+    try:
+        return _row_by_row(record, features)
+    except ValueError:
+        check_features(features)  # which says more than PennyLane's checks do of a NaN
+        raise
 
 
-def _as_wide_tensor(value: Any, device: torch.device) -> Any:
-    if isinstance(value, np.ndarray):
-        value = as_tensor(value, "Weights")
-    if not isinstance(value, Tensor):
-        return value
-    return value.to(device, torch.complex128 if value.is_complex() else torch.float64)
+def _all_rows_at_once(record: Recorder, features: Tensor) -> Recording:
+    recorded: list[Recording] = []
 
+    def tensors_of(row: Tensor) -> dict[int, Tensor]:
+        recorded.append(_one_row(record(row)))
+        return {-1: row} | {k: value for k, value in enumerate(recorded[0].values) if isinstance(value, Tensor)}
 
-def _record(function: Callable[..., Any], weights: Sequence[Any], features: Any) -> Description:
-    with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
-        return describe(expanded(qml.tape.make_qscript(function)(features, *weights).operations))
-
-
-def _all_rows_at_once(record: Recorder, features: Tensor) -> Description:
-    recorded: list[Description] = []
-
-    def per_row_values(row: Tensor) -> dict[int, Tensor]:
-        recorded.append(_one_row(record(row.clone())))
-        values = enumerate(recorded[0].values)
-        return {-1: row} | {
-            k: v for k, v in values if isinstance(v, Tensor) and torch._C._functorch.is_batchedtensor(v)
-        }
-
-    per_row = {k: value.as_subclass(Tensor) for k, value in torch.vmap(per_row_values)(features).items()}
+    # What does not depend on the row comes back expanded.
+    per_row = {k: value for k, value in torch.vmap(tensors_of)(features).items() if value.stride(0)}
     return recorded[0]._replace(values=[per_row.get(k, value) for k, value in enumerate(recorded[0].values)])
 
 
-class _Row(Tensor):
-    """A tensor that answers NumPy's functions with torch's, so that np.sin(x[0]) needs no call for each row."""
-
-    __module__ = "torch"  # which is how PennyLane tells a tensor's interface
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or options:
-            return NotImplemented
-        function = getattr(torch, {"power": "pow", "equal": "eq"}.get(ufunc.__name__, ufunc.__name__))
-        return function(*(as_tensor(value).to(self.device) for value in inputs))
-
-    def __float__(self) -> float:
-        if self.requires_grad:
-            raise ValueError("A Python float has no gradient. Use torch's functions on the features, and not math's.")
-        return super().__float__()
-
-
-def _all_rows_for_numpy(record: Recorder, features: Tensor) -> Description:
-    return _all_rows_at_once(lambda row: record(row.as_subclass(_Row)), features)
-
-
-class _BranchingError(ValueError):
-    """The gates differ between rows."""
-
-
-def _row_by_row(record: Recorder, features: Any) -> Description:
-    copies = (row.clone().as_subclass(_Row) if isinstance(row, Tensor) else row.copy() for row in features)
-    rows = [_one_row(record(row)).for_any_matrices() for row in copies]
+def _row_by_row(record: Recorder, features: Tensor) -> Recording:
+    rows = [_one_row(record(row, exact=False)) for row in features]
     for k, row in enumerate(rows):
-        if row.structure.instructions != rows[0].structure.instructions:
-            raise _BranchingError(
+        if row.steps != rows[0].steps:
+            raise ValueError(
                 f"The function must apply the same gates to every row, but those of row {k} differ from row 0's. "
                 "Turn the branch into an angle, as in qml.RX(np.pi * (x[0] > 0), wires=0)."
             )
     columns = zip(*(row.values for row in rows))
-    return rows[0]._replace(
-        values=[as_tensor([as_tensor(v).as_subclass(Tensor) for v in column]) for column in columns]
-    )
+    return rows[0]._replace(values=[as_tensor(list(map(as_tensor, column))) for column in columns])
 
 
-def _as_a_batch(record: Recorder, features: Tensor) -> Description:
-    gates = record(features.clone())
-    if batch_size(gates) != len(features):
-        raise ValueError(f"The function must apply a batch of {len(features)} rows, got {batch_size(gates)}.")
-    return gates
-
-
-def _one_row(gates: Description) -> Description:
-    if (size := batch_size(gates)) is not None:
+def _one_row(recording: Recording) -> Recording:
+    if (size := recording.count_rows()) is not None:
         raise ValueError(f"The function must make one state from one row, but it made a batch of {size}.")
-    return gates
+    return recording

@@ -1,42 +1,46 @@
-"""Which wires are simulated, and what `qml.state()` or `qml.sample()` means on a device that lists none."""
+"""Which wires a program has, and what `qml.state()` or `qml.sample()` means on a device that lists none."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable
 
 import pennylane as qml
-from pennylane.ops import MidMeasure
+from pennylane.allocation import DynamicWire
+from pennylane.devices.default_qubit import stopping_condition
+from pennylane.devices.preprocess import decompose
+from pennylane.exceptions import WireError
+from pennylane.operation import Channel, Operator
 from pennylane.tape import QuantumScript
 
-from qdp_plugins.caches import plan_cache
-from qdp_plugins.pennylane.translation.description import Wires
+from qdp_plugins.pennylane.translation.steps import Wires
 
 
-@plan_cache
-def wire_order(used: Wires, measured: tuple[Wires, ...], device: Wires | None) -> tuple[Wires, Wires]:
-    """The wires to simulate, and those that a measurement without wires stands for. Idle wires cost nothing."""
-    read = dict.fromkeys(wire for wires in measured for wire in wires)
-    wires: Sequence[Hashable] = list(dict.fromkeys(used) | read)
-    if device is None:  # PennyLane's standard order
-        device = tuple(range(len(wires))) if _are_ranked(used, wires) else (*used, *(set(read) - set(used)))
-    needed = {*wires, *(() if all(measured) else device)}
-    # Deferred measurements may add wires of their own, and a circuit on no wires still needs one.
-    return tuple(wire for wire in dict.fromkeys([*device, *wires]) if wire in needed) or (None,), device
+def program_wires(used: Iterable[Hashable], device: Wires | None) -> Wires:
+    """Those in use, in the device's order. A circuit on no wires still needs one."""
+    wires = dict.fromkeys(used)
+    if device is None:
+        return tuple(sorted(wires) if all(type(wire) is int for wire in wires) else wires) or (None,)  # type: ignore[type-var]
+    others = wires.keys() - device
+    if extra := {wire for wire in others if not isinstance(wire, DynamicWire)}:
+        raise WireError(f"Cannot run circuit(s) on qdp.gpu as they contain wires not found on the device: {extra}")
+    return (*(wire for wire in device if wire in wires), *others) or (None,)
 
 
-def as_default_qubit_runs_it(tape: QuantumScript) -> QuantumScript | None:
-    """The tape after that device's preprocessing, where this can change what a measurement of all wires lists.
+def listed_wires(tape: QuantumScript, device: Wires | None) -> Wires:
+    """What a measurement without wires stands for, as on default.qubit.
 
-    Wires other than 0 to n-1 go in order of first use, which depends on what is decomposed. And with shots, that
-    device defers no measurement, so it adds no wires.
+    There, wires other than 0 to n-1 go in order of first use, which depends on what that device decomposes.
     """
-    snapshots = [op.hyperparameters["measurement"] for op in tape.operations if type(op) is qml.Snapshot]
-    if all(measurement.obs is not None or measurement.wires for measurement in [*tape.measurements, *snapshots]):
-        return None
-    collapses = bool(tape.shots) and any(type(op) is MidMeasure for op in tape.operations)
-    if not collapses and _are_ranked(tape.op_wires.labels, tape.wires.labels):
-        return None
-    device = qml.devices.DefaultQubit(seed=0)
-    return device.preprocess_transforms(device.setup_execution_config(circuit=tape))([tape])[0][0]
+    if device is not None:
+        return device
+    if not _are_ranked(tape):
+        (tape,), _ = decompose(tape, _is_kept, name="qdp.gpu")
+    if _are_ranked(tape):
+        return tuple(range(len(tape.wires)))
+    return (*tape.op_wires.labels, *(set(tape.wires.labels) - set(tape.op_wires.labels)))
 
 
-def _are_ranked(used: Sequence[Hashable], wires: Sequence[Hashable]) -> bool:
-    return set(used) == set(range(len(used))) and set(wires) == set(range(len(wires)))
+def _are_ranked(tape: QuantumScript) -> bool:
+    return all(set(wires.labels) == set(range(len(wires))) for wires in (tape.op_wires, tape.wires))
+
+
+def _is_kept(op: Operator) -> bool:
+    return isinstance(op, Channel | qml.QubitDensityMatrix) or stopping_condition(op)

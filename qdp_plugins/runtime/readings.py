@@ -43,14 +43,6 @@ def draw_outcomes(weights: Tensor, shots: int, rng: np.random.Generator) -> Tens
     return outcomes.masked_fill_(edges[:, -1:].isnan(), -1)
 
 
-def sample(weights: Tensor, shots: int, generator: torch.Generator) -> Tensor:
-    """[rows, shots] outcomes, drawn on the device of the [rows, outcomes] weights, whose rows need not sum to 1."""
-    edges = _running_sums(weights.detach())
-    draws = torch.rand(len(edges), shots, dtype=torch.float64, device=edges.device, generator=generator)
-    # An outcome of weight 0 has an empty interval, so it is never drawn.
-    return torch.searchsorted(edges, draws * edges[:, -1:], right=True).clamp_(max=edges.shape[1] - 1)
-
-
 def _running_sums(weights: Tensor) -> Tensor:
     """In float64. On a GPU torch gives each row one thread block, so wide rows are summed in pieces."""
     rows, size = weights.shape

@@ -117,7 +117,7 @@ class Readout:
             # Near zero, x log x magnifies rounding, so this is done in double precision.
             matrices = reduced(found, observed).to(torch.complex128)
             poison = 0 * matrices.detach().real.sum((1, 2))  # the eigensolver refuses NaN
-            spectrum = torch.linalg.eigvalsh(matrices.nan_to_num())
+            spectrum = torch.linalg.eigvalsh(matrices.where(matrices.isfinite(), 0))
             spectrum = torch.where(spectrum > 0, spectrum, 1.0)
             return ((spectrum * spectrum.log()).sum(1) / -unit + poison).to(observed.target.dtype.to_real())
 

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -61,7 +62,7 @@ def test_double_precision_is_one_product(monkeypatch):
 
 def test_wide_rows_are_sampled_in_pieces(monkeypatch):
     weights = torch.rand(3, 256, generator=torch.Generator().manual_seed(0)) * (torch.arange(256) % 7 < 2)
-    whole = readings.sample(weights, 2000, torch.Generator().manual_seed(1))
+    whole = readings.draw_outcomes(weights, 2000, np.random.default_rng(1))
     monkeypatch.setattr(readings, "SCAN_BLOCK", 4)
-    assert torch.equal(readings.sample(weights, 2000, torch.Generator().manual_seed(1)), whole)
+    assert torch.equal(readings.draw_outcomes(weights, 2000, np.random.default_rng(1)), whole)
     assert (whole % 7 < 2).all()

@@ -6,6 +6,11 @@ import numpy as np
 import pennylane as qml
 import torch
 
+from qdp_plugins.pennylane.exact import exact_job
+from qdp_plugins.pennylane.jobs import Context
+from qdp_plugins.pennylane.sampled import sampled_job
+from qdp_plugins.simulation import Settings
+
 warnings.filterwarnings("ignore", "qdp.gpu found no GPU")
 
 
@@ -15,6 +20,12 @@ def ours(function, wires=None, options=None, **settings):
 
 def theirs(function, wires=None, name="default.qubit", **settings):
     return qml.QNode(function, qml.device(name, wires=wires), **settings)
+
+
+def job_of(*operations, measurements=(), shots=None):
+    """What the device hands the core."""
+    tape = qml.tape.QuantumScript(operations, measurements, shots)
+    return (sampled_job if shots else exact_job)(tape, Context(None, Settings(), np.random.default_rng(0)))
 
 
 def leaves(result):

@@ -17,10 +17,9 @@ from pennylane.exceptions import DeviceError, WireError
 
 from qdp_plugins.pennylane import QdpEmbedding
 from qdp_plugins.pennylane.device import _warn_of_no_gpu
-from qdp_plugins.pennylane.translation import binding
-from qdp_plugins.pennylane.translation.description import describe
 from qdp_plugins.runtime import memory
-from tests.pennylane.comparing import assert_same, ours, torch_gradients
+from qdp_plugins.simulation import as_circuit
+from tests.pennylane.comparing import assert_same, job_of, ours, torch_gradients
 
 
 def run(*operations, measure=qml.state, wires=None, shots=None, **options):
@@ -120,7 +119,7 @@ def test_without_validation_only_the_bad_rows_are_nan():
         (lambda: run(qml.RX(np.nan, 0)), ValueError, "must be finite"),
         (lambda: run(qml.RX(1j, 0)), ValueError, "must be real"),
         (lambda: run(qml.IQPEmbedding(np.full(2, 1e200), [0, 1])), ValueError, "Rescale"),
-        (lambda: run(qml.BitFlip(0.1, 0)), DeviceError, "BitFlip"),
+        (lambda: run(qml.adjoint(qml.BitFlip(0.1, 0))), DeviceError, "BitFlip"),
         (lambda: run(qml.TShift(0)), DeviceError, "TShift"),
         (lambda: run(measure=lambda: qml.expval(qml.GellMann(0))), DeviceError, "GellMann"),
         (lambda: run(measure=lambda: qml.expval(qml.GellMann(0)), shots=5), DeviceError, "GellMann"),
@@ -165,8 +164,8 @@ def test_a_batch_that_does_not_fit_runs_in_chunks(monkeypatch, rng):
 def test_tensors_reach_the_core_uncopied_and_plans_outlive_batch_sizes():
     def bound(rows):
         x, w = torch.rand(rows, 5), torch.rand(2, 5, 3)
-        gates = describe([*qml.tape.make_qscript(model)(x, w).operations, qml.AngleEmbedding(x, range(5))])
-        circuit = binding.bind(gates, tuple(range(5)), rows, x.device)
+        job = job_of(*qml.tape.make_qscript(model)(x, w).operations, qml.AngleEmbedding(x, range(5)))
+        circuit = as_circuit(job.program, job.values, rows, x.device)
         assert (circuit.per_row.data_ptr(), circuit.shared.data_ptr()) == (x.data_ptr(), w.data_ptr())
         return circuit.plan
 
@@ -175,10 +174,8 @@ def test_tensors_reach_the_core_uncopied_and_plans_outlive_batch_sizes():
 
 def test_gates_written_by_hand_reach_the_templates_plan(rng):
     template = qml.StronglyEntanglingLayers(rng.normal(size=(3, 4, 3)), range(4))
-    plans = [
-        binding.bind(describe(operations), (0, 1, 2, 3), 1, torch.device("cpu")).plan
-        for operations in ([template], template.decomposition())
-    ]
+    jobs = job_of(template), job_of(*template.decomposition())
+    plans = [as_circuit(job.program, job.values, 1, torch.device("cpu")).plan for job in jobs]
     assert plans[0].steps == plans[1].steps
 
 

@@ -42,6 +42,7 @@ NUMPY_FUNCTIONS = {
     "matrix product": lambda x: qml.AngleEmbedding(MIX @ x, range(3)),
     "math": by_column(lambda x, k: math.cos(x[k])),
     "branch in an angle": by_column(lambda x, k: 0.3 if x[k] > 0 else 1.1),
+    "reduction": by_column(lambda x, k: np.sum(x[::-1].copy()[:2]) * x.astype(np.float32).round()[k]),
     "bits": lambda x: qml.BasisEmbedding(x > 0, range(3)),
     "list": lambda x: qml.AngleEmbedding([x[2], x[0], x[1]], range(3)),
 }
@@ -99,7 +100,7 @@ def test_weights(backend, rng):
 def test_the_function_is_not_called_for_each_row(function):
     calls = []
     qdp.encode(np.ones((50, 3)), lambda x: (calls.append(x), function(x)))
-    assert len(calls) <= 6  # a few ways of calling it, on the device and on the host
+    assert len(calls) == 1
 
 
 def test_a_network_in_single_precision(device):

@@ -275,7 +275,6 @@ def test_quantum_fisher_information():
     assert_same(qml.gradients.quantum_fisher(ours(circuit, 2))(pnp.array(t)), want, 1e-8)
 
 
-@pytest.mark.xfail(reason="not fixed yet")
 def test_matrices_made_of_single_precision_angles_do_not_widen():
     def circuit(t):
         qml.SpecialUnitary(t, 0)

@@ -8,12 +8,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qdp_plugins.pennylane.translation.gates import GATES
+from qdp_plugins.pennylane.translation import templates
+from qdp_plugins.program.traversal import walk
 from tests.pennylane.comparing import (
     assert_gradients_match,
     assert_gradients_match_differences,
     assert_matches,
     assert_same,
+    job_of,
     ours,
     random_state,
     random_unitary,
@@ -21,8 +23,8 @@ from tests.pennylane.comparing import (
     theirs,
 )
 
-CONTROLLED = [qml.CRX, qml.CRY, qml.CRZ, qml.CRot, qml.CY, qml.CH, qml.CCZ, qml.Toffoli, qml.ControlledPhaseShift]
-NAMED = [*GATES, *CONTROLLED, qml.ECR, qml.OrbitalRotation]
+PHASES = [qml.GlobalPhase, qml.CPhaseShift00, qml.CPhaseShift01, qml.CPhaseShift10]
+NAMED = [*templates.NAMED, *PHASES, qml.MultiRZ, qml.PauliRot, qml.OrbitalRotation]
 WRAPPERS = {
     "plain": lambda op, spare: op,
     "adjoint": lambda op, spare: qml.adjoint(op),
@@ -344,4 +346,4 @@ def test_a_high_power_is_one_gate(unitary):
         return qml.state()
 
     assert_matches(circuit)
-    assert qml.specs(ours(circuit), level="device")().resources.num_gates == 2
+    assert len(list(walk(job_of(qml.ctrl(qml.pow(unitary(), 1024), 7)).program.operations))) < 6

@@ -7,7 +7,7 @@ import pytest
 import torch
 from jax.experimental import enable_x64
 
-from qdp_plugins.pennylane import preprocessing, simulation
+from qdp_plugins.simulation import sampling as core_sampling
 from tests.pennylane.comparing import assert_same, leaves, ours, scramble, theirs
 from tests.pennylane.test_measurements import HERMITIAN, MEASUREMENTS, OBSERVABLES, feed_forward, measuring
 
@@ -175,8 +175,7 @@ def rounds(count, measure, postselect=None):
 
 @pytest.mark.parametrize("postselect", [None, 1])
 def test_statistics_with_a_state_for_each_shot(postselect, monkeypatch):
-    monkeypatch.setattr(preprocessing, "is_cheaper_by_shot", lambda *_: True)
-    monkeypatch.setattr(simulation, "AMPLITUDES_AT_ONCE", 8 * 7000)
+    monkeypatch.setattr(core_sampling, "_prefers_trajectories", lambda *_: True)
     circuit = rounds(4, lambda m: (qml.expval(Z("b") + X("c")), qml.probs(["a", "b"]), qml.expval(sum(m))), postselect)
     assert_same(sampling(circuit, 20_000)(1.3), theirs(circuit)(1.3), 0.05)
 

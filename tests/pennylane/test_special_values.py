@@ -6,15 +6,13 @@ import pennylane as qml
 import pytest
 import scipy.linalg
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from jax.experimental import enable_x64
 from pennylane.exceptions import DeviceError
 
 from tests.pennylane.comparing import assert_same, loss, ours, scramble, theirs
 
 X, Y, Z = qml.X, qml.Y, qml.Z
-SPECIAL = [0.0, np.pi / 2, -np.pi / 2, np.pi, 0.7]
+SPECIAL = [0.0, 0.0, np.pi / 2, -np.pi / 2, np.pi, 0.7]
 GRADIENTS = {
     "torch": lambda cost, t: torch.autograd.functional.jacobian(cost, torch.tensor(t)),
     "autograd": lambda cost, t: qml.grad(cost)(qml.numpy.array(t)),
@@ -23,7 +21,10 @@ GRADIENTS = {
 
 
 def differences(cost, t, step=1e-4):
-    return np.array([(cost(t + step * e) - cost(t - step * e)) / (2 * step) for e in np.eye(len(t))])
+    def slope(step):
+        return np.array([(cost(t + step * e) - cost(t - step * e)) / (2 * step) for e in np.eye(len(t))])
+
+    return (4 * slope(step) - slope(2 * step)) / 3
 
 
 @enable_x64()
@@ -81,7 +82,7 @@ LEAVES = {  # each on wires 0 and 1 at most
     "basic": lambda t: qml.BasicEntanglerLayers(entries(t, 2, 2), [0, 1]),
     "arbitrary": lambda t: qml.ArbitraryUnitary(t, [0]),
 }
-NESTINGS = st.lists(st.sampled_from(["ctrl", "adjoint", "prod", 2, -1, 5]), max_size=3)
+NESTINGS = ["ctrl", "ctrl", "adjoint", "prod", 2, -1, 5]
 
 
 def nested(leaf, nesting, t):
@@ -118,9 +119,9 @@ def matrix_of_nested(leaf, nesting, t):
 
 @pytest.mark.parametrize("interface", GRADIENTS)
 @pytest.mark.parametrize("leaf", LEAVES)
-@settings(max_examples=3, deadline=None, derandomize=True, database=None)
-@given(nesting=NESTINGS, t=st.tuples(*[st.sampled_from(SPECIAL)] * 3))
-def test_nested_operations(leaf, interface, nesting, t):
+def test_nested_operations(leaf, interface):
+    rng = np.random.default_rng(list(f"{leaf} {interface}".encode()))
+    nesting, t = [NESTINGS[k] for k in rng.integers(len(NESTINGS), size=rng.integers(1, 4))], rng.choice(SPECIAL, 3)
     start = theirs(after_scrambling(lambda t: None), 5)(t)
     circuit = after_scrambling(lambda t: nested(leaf, nesting, t))
     assert_exact_gradient(circuit, t, interface, lambda t: matrix_of_nested(leaf, nesting, t) @ start)

@@ -11,10 +11,8 @@ from qdp_plugins.pennylane import QdpEmbedding
 from tests.pennylane.comparing import assert_matches, assert_same, loss, ours, random_state, scramble, theirs
 
 X, Y, Z = qml.X, qml.Y, qml.Z
-LATER = pytest.mark.xfail(reason="not fixed yet")
 
 
-@LATER
 @pytest.mark.parametrize("overwritten", ["features", "weights"])
 def test_encode_differentiates_at_the_values_that_were_passed(overwritten, rng):
     def function(x, w):
@@ -45,7 +43,6 @@ NOT_HERMITIAN = {
 }
 
 
-@LATER
 @pytest.mark.parametrize("shots", [None, 10])
 @pytest.mark.parametrize("statistic", [qml.expval, qml.var])
 @pytest.mark.parametrize("name", NOT_HERMITIAN)
@@ -58,7 +55,6 @@ def test_an_observable_that_is_not_hermitian_is_refused(name, statistic, shots):
         qml.set_shots(ours(circuit), shots)()
 
 
-@LATER
 def test_the_variance_of_many_terms_keeps_few_states(rng):
     words = {"".join(letters) for letters in rng.choice(list("IXYZ"), (300, 6))}
     hamiltonian = qml.dot(rng.normal(size=len(words)), list(map(qml.pauli.string_to_pauli_word, sorted(words))))
@@ -77,7 +73,6 @@ def test_the_variance_of_many_terms_keeps_few_states(rng):
     assert_same(*((value, torch.autograd.grad(value.sum(), x)) for value in (result, want)), 1e-8)
 
 
-@LATER
 @pytest.mark.parametrize("settings", [{}, {"diff_method": "parameter-shift"}, {"shots": 10}], ids=str)
 def test_a_slice_of_a_result_can_be_changed_in_place(settings):
     def circuit(t):
@@ -116,7 +111,6 @@ def test_a_preparation_inverted_twice_on_a_used_wire(kind, rng):
     assert_matches(circuit, wires=3)
 
 
-@LATER
 @pytest.mark.parametrize("name", ["angle", "zz-feature-map", "amplitude", "basis"])
 def test_a_numpy_batch_beside_torch_weights_on_another_device(name, rng):
     def circuit(x, w):
@@ -131,8 +125,8 @@ def test_a_numpy_batch_beside_torch_weights_on_another_device(name, rng):
 @pytest.mark.parametrize(
     ("circuit", "shots"),
     [
-        pytest.param(lambda: qml.classical_shadow(range(12)), 10**12, marks=LATER),
-        pytest.param(lambda: qml.shadow_expval(X(0) @ X(11)), 10**12, marks=LATER),
+        (lambda: qml.classical_shadow(range(20)), 10**7),
+        (lambda: qml.shadow_expval(qml.prod(*map(X, range(20)))), 10**7),
         (lambda: (qml.pow(qml.QFT(range(16)), 0.5), qml.state())[1], None),
         (lambda: (qml.evolve(X(0) + qml.prod(*map(Z, range(18))), 0.5), qml.state())[1], None),
     ],

@@ -1,5 +1,4 @@
-"""From PennyLane's operations to a core circuit.
+"""From PennyLane's operations and observables to a core program.
 
-`expansion` decomposes what has no rule, `description` splits operations into hashable structure and numbers, and
-`binding` joins a cached plan of that structure with the numbers.
+`scan` runs on every call, and splits them into hashable steps and numbers. `steps` builds a program from those once.
 """

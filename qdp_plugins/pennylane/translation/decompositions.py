@@ -17,7 +17,8 @@ from pennylane.operation import Operator
 from pennylane.ops import Adjoint, Controlled, Evolution, Exp, Pow, Prod, SProd, Sum
 from pennylane.pauli import PauliWord
 
-from qdp_plugins.pennylane.translation.matrices import Array, is_followed, is_stock, whole_exponent
+from qdp_plugins.bridges.frameworks import Array
+from qdp_plugins.pennylane.translation.matrices import is_followed, is_stock, whole_exponent
 from qdp_plugins.pennylane.translation.preparation import preparation
 
 MOST_DENSE_WIRES = 6  # for a gate that could also be decomposed
@@ -79,7 +80,7 @@ def _power(op: Pow) -> Iterable[Operator] | None:
         if type(base) is qml.DiagonalQubitUnitary:
             return [qml.DiagonalQubitUnitary(math.exp(op.z * math.log(base.data[0] + 0j)), base.wires)]
         is_wide = len(op.wires) > MOST_DENSE_WIRES or not (base.has_matrix or base.has_sparse_matrix)
-        return op.decomposition() if is_wide and not isinstance(base, Exp) and op.has_decomposition else _whole(op)
+        return op.decomposition() if is_wide and not isinstance(base, Exp) and op.has_decomposition else None
     if is_stock(base, Exp):
         return [
             Evolution(base.base, count * base.param) if type(base) is Evolution else Exp(base.base, count * base.coeff)
@@ -88,11 +89,6 @@ def _power(op: Pow) -> Iterable[Operator] | None:
     if isinstance(base, qml.QubitUnitary) or (is_narrow and not 0 <= count <= MOST_COPIES):
         return None
     return [base if count > 0 else Adjoint(base)] * abs(count)
-
-
-def _whole(op: Operator) -> None:
-    if not (op.base.has_matrix or op.base.has_sparse_matrix):
-        raise DeviceError(f"Operator {op} not supported with qdp.gpu: its base has no matrix.")
 
 
 def _as_rotation(op: Operator) -> Operator | None:
@@ -113,7 +109,7 @@ def _exponential(op: Exp) -> Iterable[Operator] | None:
     """Rotations, where the exponent is an imaginary multiple of Pauli words that commute."""
     terms = pauli_terms(op.base)
     if terms is None or not _commute([term.word for term in terms]):
-        return _whole(op)
+        return None
     time = op.param if type(op) is Evolution else 1j * op.coeff
     angles = [2 * time * term.coefficient for term in terms]
     unsure = [angle for angle in angles if "complex" in math.get_dtype_name(math.asarray(angle))]

@@ -5,7 +5,6 @@ coefficients go stale when an optimiser updates them.
 """
 
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import pennylane as qml
@@ -17,10 +16,11 @@ from pennylane.operation import Operator
 from pennylane.ops import Adjoint, Controlled, Exp, Pow, Prod, SProd, Sum
 from pennylane.ops.qubit.special_unitary import pauli_basis_matrices
 
+from qdp_plugins.bridges.frameworks import Array
 from qdp_plugins.runtime import memory
+from qdp_plugins.runtime.target import CPU
 from qdp_plugins.runtime.transforms import is_traced
 
-Array = Any  # of NumPy, torch, autograd or JAX
 WORKING_COPIES = 6  # of a matrix, while its exponential or root is computed
 
 
@@ -36,12 +36,18 @@ def is_stock(op: Operator, kind: type) -> bool:
 
 def matrix_of(op: Operator) -> Array:
     """[2^k, 2^k] for the operator's k wires, or a batch of those."""
-    size = 1 << len(op.wires)
-    if not isinstance(op, qml.QubitUnitary):
-        what = f"The matrix of {op.name} on {len(op.wires)} wires"
-        memory.require(WORKING_COPIES * 16 * size * size, torch.device("cpu"), what, "Write it as smaller gates.")
-    matrix = _matrix(op)
-    if matrix.shape[-1] != size:
+    if not isinstance(op, qml.QubitUnitary | qml.Hermitian):
+        require_room(op)
+    return on_qubits(op, _matrix(op))
+
+
+def require_room(op: Operator) -> None:
+    what = f"The matrix of {op.name} on {len(op.wires)} wires"
+    memory.require(WORKING_COPIES * 16 << 2 * min(len(op.wires), 64), CPU, what, "Write it as smaller operations.")
+
+
+def on_qubits(op: Operator, matrix: Array) -> Array:
+    if matrix.shape[-1] != 1 << len(op.wires):
         raise DeviceError(f"Operator {op.name} is not supported with qdp.gpu: its wires are not qubits.")
     return matrix
 
@@ -70,7 +76,11 @@ def _matrix(op: Operator) -> Array:
         return _block_encoding(op, *alike(op.data[0]))
     if type(op) is qml.BasisRotation:
         return _basis_rotation(op.data[0])
-    return op.matrix() if op.has_matrix else op.sparse_matrix().toarray()
+    if op.has_sparse_matrix and not op.has_matrix:
+        return op.sparse_matrix().toarray()
+    if not op.has_matrix:
+        raise DeviceError(f"Operator {op.name} is not supported with qdp.gpu here: it has no matrix.")
+    return op.matrix()
 
 
 def alike(*values: Array) -> list[Array]:

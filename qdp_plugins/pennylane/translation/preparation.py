@@ -8,7 +8,8 @@ from pennylane import math
 from pennylane.operation import Operator
 from pennylane.wires import Wires
 
-from qdp_plugins.pennylane.translation.matrices import Array, alike, dagger, is_followed
+from qdp_plugins.bridges.frameworks import Array
+from qdp_plugins.pennylane.translation.matrices import alike, dagger, is_followed
 
 
 def preparation(amplitudes: Array, wires: Wires) -> Iterator[Operator]:

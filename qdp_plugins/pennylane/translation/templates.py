@@ -1,27 +1,54 @@
-"""Templates as layers. Their parameters are arrays of angles, so the tensors behind them stay whole."""
+"""The operations that are not decomposed. A template's parameters are arrays of angles, so its tensors stay whole."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pennylane as qml
-from pennylane.exceptions import DeviceError
 from pennylane.operation import Operator
 
-from qdp_plugins.encodings import Encoding, find_encoding
-from qdp_plugins.layers import Dense, Fourier, Layer, Load, Phase, Term, mask_of, qubits_of
-from qdp_plugins.layers.gates import flip_by, hadamards, in_basis, relabel, rotations
-from qdp_plugins.pennylane.translation.gates import GATES
-from qdp_plugins.pennylane.translation.rules import AMPLITUDES, MATRIX, VECTOR, Qubits, Role, Rule
+from qdp_plugins.bridges.frameworks import Array
+from qdp_plugins.encodings import find_encoding
+from qdp_plugins.layers import Angle, Fourier, qubits_of
+from qdp_plugins.layers.gates import PI
+from qdp_plugins.program.operations import Apply, Controlled, Encode, Operation, PauliRotation, Qubits
+
+# Their names in the core's table.
+NAMED: dict[type, str] = {
+    **{
+        getattr(qml, name): name.lower()
+        for name in ["H", "X", "Y", "Z", "S", "T", "SX", "RX", "RY", "RZ", "Rot", "U2", "ECR"]
+    },
+    **{getattr(qml, name): name.lower() for name in ["SWAP", "ISWAP", "PSWAP", "SISWAP", "CSWAP"]},
+    **{getattr(qml, name): name.lower() for name in ["CH", "CY", "CZ", "CCZ", "CRX", "CRY", "CRZ", "CRot"]},
+    qml.Identity: "id",
+    qml.PhaseShift: "p",
+    qml.U1: "p",
+    qml.U3: "u",
+    qml.FermionicSWAP: "fermionic_swap",
+    qml.CNOT: "cx",
+    qml.Toffoli: "ccx",
+    qml.ControlledPhaseShift: "cp",
+    qml.IsingXX: "rxx",
+    qml.IsingYY: "ryy",
+    qml.IsingZZ: "rzz",
+    qml.IsingXY: "ising_xy",
+    **dict.fromkeys([qml.SingleExcitation, qml.DoubleExcitation], "excitation"),
+    **dict.fromkeys([qml.SingleExcitationPlus, qml.DoubleExcitationPlus], "excitation_plus"),
+    **dict.fromkeys([qml.SingleExcitationMinus, qml.DoubleExcitationMinus], "excitation_minus"),
+}
 
 
-def _gate(kind: type, qubits: Qubits, *angles: Any) -> Sequence[Layer]:
-    return GATES[kind].layers(qubits, *angles)
+class Template(NamedTuple):
+    build: Callable[..., Iterable[Operation]]  # takes the qubits, the parameters, and then the settings
+    ranks: tuple[int, ...] = ()  # of the parameters, without a batch
+    # The rest of an operation's structure, or None if it must be decomposed after all.
+    settings: Callable[[Operator], tuple[Hashable, ...] | None] = lambda op: ()
+    data: Callable[[Operator], Sequence[Array]] | None = None  # the parameters, if they are not the operation's own
 
 
-def _each(kind: type, qubits: Qubits, angles: np.ndarray) -> list[Layer]:
-    return [layer for qubit, angle in zip(qubits, angles) for layer in _gate(kind, [qubit], angle)]
+def _each(gate: str, qubits: Qubits, angles: Iterable[Angle]) -> list[Operation]:
+    return [Apply(gate, (qubit,), (angle,)) for qubit, angle in zip(qubits, angles)]
 
 
 def _ring(qubits: Qubits) -> list[Qubits]:
@@ -30,131 +57,100 @@ def _ring(qubits: Qubits) -> list[Qubits]:
     return [(qubits[k], qubits[(k + 1) % count]) for k in range(count if count > 2 else count - 1)]
 
 
-def encoded(qubits: Qubits, features: Any, encoding: Encoding) -> list[Layer]:
-    """Feature k goes to wire k. An index, like all of PennyLane's, has the first wire as its highest bit."""
-    match encoding.layers:
-        case [Load(kind=kind)]:
-            return [Load(tuple(reversed(qubits)), features, kind)]
-    return relabel(encoding.layers, qubits.__getitem__, lambda slot: features[slot.column].slots[0])
+def _gate_setting(name: str, *others: str) -> Callable[[Operator], tuple[Hashable, ...] | None]:
+    """For a template whose hyperparameter `name` is a gate's class."""
+
+    def settings(op: Operator) -> tuple[Hashable, ...] | None:
+        gate = NAMED.get(op.hyperparameters[name])
+        return None if gate is None else (gate, *[op.hyperparameters[other] for other in others])
+
+    return settings
 
 
-def _iqp_settings(op: qml.IQPEmbedding) -> tuple[int, Any]:
+def _phase_on(*bits: int) -> Template:
+    return Template(lambda qubits, angle: [Controlled((Apply("global_phase", (), (angle,)),), qubits, bits)], (0,))
+
+
+def _iqp_settings(op: Operator) -> tuple[Hashable, ...]:
     place = {wire: k for k, wire in enumerate(op.wires.labels)}
     pairs = tuple([(place[first], place[second]) for first, second in op.hyperparameters["pattern"]])
     return op.hyperparameters["n_repeats"], pairs
 
 
-def _iqp(qubits: Qubits, features: np.ndarray, repeats: int, pairs: Any) -> list[Layer]:
-    options = {"n_repeats": repeats, "pattern": pairs}
-    return encoded(qubits, features, find_encoding("iqp-embedding", len(qubits), options=options))
+def _iqp(qubits: Qubits, features: np.ndarray, repeats: int, pairs: Hashable) -> list[Operation]:
+    encoding = find_encoding("iqp-embedding", len(qubits), options={"n_repeats": repeats, "pattern": pairs})
+    return [Encode(encoding, qubits, tuple(features))]
 
 
-def _qaoa(qubits: Qubits, features: np.ndarray, weights: np.ndarray, field: type) -> list[Layer]:
-    embedding: list[Layer] = [rotations("X", qubits, features), hadamards(qubits[len(features) :])]
-    layers = list(embedding)
+def _qaoa(qubits: Qubits, features: np.ndarray, weights: np.ndarray, field: str) -> Iterator[Operation]:
+    embedding = [*_each("rx", qubits, features), *(Apply("h", (qubit,)) for qubit in qubits[len(features) :])]
+    yield from embedding
     for angles in weights:
-        for pair, angle in zip(_ring(qubits), angles):
-            layers += _gate(qml.IsingZZ, pair, angle)
-        layers += [*_each(field, qubits, angles[-len(qubits) :]), *embedding]
-    return layers
+        yield from (Apply("rzz", pair, (angle,)) for pair, angle in zip(_ring(qubits), angles))
+        yield from [*_each(field, qubits, angles[-len(qubits) :]), *embedding]
 
 
-def _strongly_entangling(qubits: Qubits, weights: np.ndarray, ranges: Sequence[int], coupler: type) -> list[Layer]:
-    layers: list[Layer] = []
+def _strongly_entangling(qubits: Qubits, weights: np.ndarray, gate: str, ranges: Sequence[int]) -> Iterator[Operation]:
     for angles, reach in zip(weights, ranges):
-        for qubit, three in zip(qubits, angles):
-            layers += _gate(qml.Rot, [qubit], *three)
+        yield from (Apply("rot", (qubit,), tuple(three)) for qubit, three in zip(qubits, angles))
         for k, qubit in enumerate(qubits if len(qubits) > 1 else ()):
-            layers += _gate(coupler, [qubit, qubits[(k + reach) % len(qubits)]])
-    return layers
+            yield Apply(gate, (qubit, qubits[(k + reach) % len(qubits)]))
 
 
-def _basic_entangler(qubits: Qubits, weights: np.ndarray, rotation: type) -> list[Layer]:
-    ring = [layer for pair in _ring(qubits) for layer in _gate(qml.CNOT, pair)]
-    return [layer for angles in weights for layer in (*_each(rotation, qubits, angles), *ring)]
+def _basic_entangler(qubits: Qubits, weights: np.ndarray, gate: str) -> Iterator[Operation]:
+    for angles in weights:
+        yield from [*_each(gate, qubits, angles), *(Apply("cx", pair) for pair in _ring(qubits))]
 
 
-def _two_design(qubits: Qubits, initial: np.ndarray, weights: np.ndarray) -> list[Layer]:
-    layers: list[Layer] = [rotations("Y", qubits, initial)]
+def _two_design(qubits: Qubits, initial: np.ndarray, weights: np.ndarray) -> Iterator[Operation]:
+    yield from _each("ry", qubits, initial)
     pairs = [qubits[k : k + 2] for start in (0, 1) for k in range(start, len(qubits) - 1, 2)]
     for angles in weights:
         for pair, two in zip(pairs, angles):
-            layers += [*_gate(qml.CZ, pair), rotations("Y", pair, two)]
-    return layers
+            yield from [Apply("cz", pair), *_each("ry", pair, two)]
 
 
-def _parity_angles(op: qml.SelectPauliRot) -> tuple[Any]:
-    """The Walsh transform: an angle for each subset of the controls."""
-    angles = op.data[0]
+def _walsh_transform(op: Operator) -> list[Array]:
+    """From an angle for each value of the controls, one for each subset of them."""
+    angles, shape = op.data[0], np.shape(op.data[0])
     for k in range(len(op.wires) - 1):
-        halves = qml.math.reshape(angles, (*np.shape(angles)[:-1], 1 << k, 2, 1 << len(op.wires) - k - 2))
+        halves = qml.math.reshape(angles, (*shape[:-1], 1 << k, 2, 1 << len(op.wires) - k - 2))
         low, high = halves[..., 0, :], halves[..., 1, :]
-        angles = qml.math.reshape(qml.math.stack([low + high, low - high], axis=-2), np.shape(angles)) / 2
-    return (angles,)
+        angles = qml.math.reshape(qml.math.stack([low + high, low - high], axis=-2), shape) / 2
+    return [angles]
 
 
-def _multiplexer(qubits: Qubits, angles: np.ndarray, axis: str) -> list[Layer]:
+def _multiplexer(qubits: Qubits, angles: np.ndarray, axis: str) -> Iterator[Operation]:
     *controls, target = qubits
-    masks = [mask_of([target, *(controls[~k] for k in qubits_of(subset))]) for subset in range(len(angles))]
-    return in_basis([(axis, target)], Phase(tuple(map(Term, masks, angles))))
+    turn, quarter = {"X": ("ry", PI * -0.5), "Y": ("rx", PI * 0.5), "Z": ("rz", PI * 0)}[axis]
+    yield Apply(turn, (target,), (quarter,))
+    for subset, angle in enumerate(angles):
+        parity = (target, *(controls[~k] for k in qubits_of(subset)))
+        yield PauliRotation("Z" * len(parity), parity, angle)
+    yield Apply(turn, (target,), (-quarter,))
 
 
-def qubit_matrix(op: Operator) -> Any:
-    matrix = op.matrix() if op.has_matrix else op.sparse_matrix()
-    if matrix.shape[-1] != 1 << len(op.wires):
-        raise DeviceError(f"Operator {op.name} is not supported with qdp.gpu: its wires are not qubits.")
-    return matrix
+_BITS = Template(lambda qubits, bits: _each("x_if", qubits, bits), (1,))
 
-
-def _hyperparameters(*names: str) -> Any:
-    return lambda op: tuple([op.hyperparameters[name] for name in names])
-
-
-LOAD = Rule(lambda qubits, operand: [Load(tuple(reversed(qubits)), operand, "as-is")], (AMPLITUDES,))
-# PennyLane's circuit for it has angles that do not depend on the norm.
-NORMALISED_LOAD = Rule(lambda qubits, operand: [Load(tuple(reversed(qubits)), operand)], (AMPLITUDES,))
-DENSE = Rule(
-    lambda qubits, operand, unitary: [Dense(tuple(reversed(qubits)), operand, unitary=unitary)],
-    (MATRIX,),
-    data=lambda op: (qubit_matrix(op),),
-)
-FOURIER = Rule(lambda qubits: [Fourier(tuple(reversed(qubits)))])
-POSTSELECT = replace(DENSE)  # the same layer, after which the states are normalised again
-ENCODED = Rule(encoded, (VECTOR,), lambda op: (op.encoding,))
-
-_ROTATIONS = (qml.RX, qml.RY, qml.RZ, qml.PhaseShift)
-_BITS = Rule(lambda qubits, bits: [layer for pair in zip(qubits, bits) for layer in flip_by(*pair)], (VECTOR,))
-
-TEMPLATES: dict[type, Rule] = {
-    qml.StatePrep: LOAD,
-    qml.AmplitudeEmbedding: LOAD,
-    qml.MottonenStatePreparation: NORMALISED_LOAD,
-    qml.MultiplexerStatePreparation: NORMALISED_LOAD,
+TEMPLATES: dict[type, Template] = {
+    qml.GlobalPhase: Template(lambda qubits, angle: [Apply("global_phase", (), (-angle,))], (0,)),
+    qml.CPhaseShift00: _phase_on(0, 0),
+    qml.CPhaseShift01: _phase_on(0, 1),
+    qml.CPhaseShift10: _phase_on(1, 0),
+    qml.MultiRZ: Template(lambda qubits, angle: [PauliRotation("Z" * len(qubits), qubits, angle)], (0,)),
+    qml.PauliRot: Template(
+        lambda qubits, angle, letters: [PauliRotation(letters, qubits, angle)],
+        (0,),
+        lambda op: (op.hyperparameters["pauli_word"],),
+    ),
+    qml.SelectPauliRot: Template(_multiplexer, (1,), lambda op: (op.hyperparameters["rot_axis"],), _walsh_transform),
     qml.BasisState: _BITS,
     qml.BasisEmbedding: _BITS,
-    qml.QFT: FOURIER,
-    qml.SelectPauliRot: Rule(_multiplexer, (VECTOR,), _hyperparameters("rot_axis"), data=_parity_angles),
-    qml.AngleEmbedding: Rule(
-        lambda qubits, features, rotation: _each(rotation, qubits, features), (VECTOR,), _hyperparameters("rotation")
-    ),
-    qml.IQPEmbedding: Rule(_iqp, (VECTOR,), _iqp_settings),
-    qml.QAOAEmbedding: Rule(
-        _qaoa,
-        (VECTOR, Role(2)),
-        _hyperparameters("local_field"),
-        lambda op: op.hyperparameters["local_field"] in _ROTATIONS,
-    ),
-    qml.StronglyEntanglingLayers: Rule(
-        _strongly_entangling,
-        (Role(3),),
-        _hyperparameters("ranges", "imprimitive"),
-        lambda op: op.hyperparameters["imprimitive"] in (qml.CNOT, qml.CZ, qml.SWAP, qml.ISWAP, qml.SISWAP),
-    ),
-    qml.BasicEntanglerLayers: Rule(
-        _basic_entangler,
-        (Role(2),),
-        _hyperparameters("rotation"),
-        lambda op: op.hyperparameters["rotation"] in _ROTATIONS,
-    ),
-    qml.SimplifiedTwoDesign: Rule(_two_design, (VECTOR, Role(3)), accepts=lambda op: qml.math.ndim(op.data[1]) == 3),
+    qml.QFT: Template(lambda qubits: [Fourier(qubits[::-1])]),
+    qml.AngleEmbedding: Template(lambda qubits, x, gate: _each(gate, qubits, x), (1,), _gate_setting("rotation")),
+    qml.IQPEmbedding: Template(_iqp, (1,), _iqp_settings),
+    qml.QAOAEmbedding: Template(_qaoa, (1, 2), _gate_setting("local_field")),
+    qml.StronglyEntanglingLayers: Template(_strongly_entangling, (3,), _gate_setting("imprimitive", "ranges")),
+    qml.BasicEntanglerLayers: Template(_basic_entangler, (2,), _gate_setting("rotation")),
+    qml.SimplifiedTwoDesign: Template(_two_design, (1, 3), lambda op: () if np.ndim(op.data[1]) >= 3 else None),
 }

@@ -1,1 +1,0 @@
-"""From final states to PennyLane's measurement results: `exact` without shots, `sampling` with them."""
