@@ -36,12 +36,12 @@ class Cleaner(NamedTuple):
 
         bad = _bad(piece.features)
         # Filling makes up neither a label nor room for a surplus value.
-        hopeless = np.zeros(rows.size, bool) if piece.labels is None else _bad(piece.labels).any(1)
+        hopeless = np.zeros(rows.size, bool) if piece.labels is None else np.asarray(_bad(piece.labels).any(1))
         for row, uneven in piece.uneven.items():
             hopeless[row] |= uneven.found > uneven.expected or not bad[row].any()
         if filling := self.nulls == "fill":
             rows = rows._replace(features=np.where(bad, self.dtype.type(self.fill_value), features))
-        unfit = hopeless if filling else hopeless | bad.any(1)
+        unfit = hopeless if filling else hopeless | np.asarray(bad.any(1))
         stop = int(unfit.argmax()) if self.nulls != "skip" and unfit.any() else rows.size
         kept = np.flatnonzero(~unfit[:stop])
         self._check_rules(rows.features[kept], kept, site)

@@ -165,7 +165,10 @@ def test_excel(tmp_path):
     path = tmp_path / "x.xlsx"
     FRAME.to_excel(path, startrow=2, startcol=1)
     assert_reads(path, X, Y, label="kind")
-    FRAME.to_excel(path, header=False, index=False)
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame(["Measured in 1988"]).to_excel(book, sheet_name="Read me", header=False, index=False)
+        FRAME[:9].to_excel(book, sheet_name="rows", header=False, index=False)
+        FRAME[9:].to_excel(book, sheet_name="rows", header=False, index=False, startrow=11)
     assert_reads(path, X, Y, label=-1)
     with pd.ExcelWriter(path) as book:
         FRAME.to_excel(book, sheet_name="train", index=False)

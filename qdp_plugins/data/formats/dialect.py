@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, zip_longest
+from statistics import mode
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -39,7 +40,8 @@ def table_start(rows: Sequence[Sequence[str]]) -> int:
     has_numbers = [any(map(looks_numeric, row)) for row in rows]
     longest = lengths.index(max(lengths))
     is_header = not has_numbers[longest] and any(has_numbers[longest:]) and min(lengths[longest:][:2]) > lengths[0]
-    return longest if is_header or (len(rows) > 2 and min(lengths[1:]) > len(rows[0])) else 0
+    is_title = lengths[0] == 1 < mode(lengths) and rows[0][0] not in NULLS and not looks_numeric(rows[0][0])
+    return longest if is_header or is_title or (len(rows) > 2 and min(lengths[1:]) > len(rows[0])) else 0
 
 
 def has_header(name: str, rows: Sequence[Sequence[str]], request: Request) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qdp_plugins.data.columns import LABEL_NAME, choose
+from qdp_plugins.data.columns import LABEL_NAME, NUMBER, choose
 from qdp_plugins.data.files import File
 from qdp_plugins.data.formats import dialect
 from qdp_plugins.data.formats.cells import FLOAT, INTEGER, narrowest, parse
@@ -59,15 +59,15 @@ def open_excel(file: File, request: Request) -> Table:
     with file.open() as stream:
         book = CalamineWorkbook.from_filelike(stream)
     names = [name for name in book.sheet_names if request.sheet in (None, name)]
-    sheets = [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).start]
-    if len(sheets) != 1:
+    sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    sheets = [s for s in sheets if any(NUMBER.fullmatch(str(cell)) for row in s.to_python(nrows=99) for cell in row)]
+    if len(sheets) != 1:  # the others are notes
         listing = f"Its sheets are {book.sheet_names}. Name the one with the rows, as in sheet={book.sheet_names[0]!r}."
-        raise DataError(f"{file.name} has {len(sheets)} sheets to read. {listing}")
-    text = io.StringIO()
-    text.write("\n" * (sheets[0].start or (0, 0))[0])  # so that lines count as the sheet's rows do
-    # Excel stores integers as floats.
-    rows = ([repr(c).removesuffix(".0") if isinstance(c, float) else c for c in row] for row in sheets[0].to_python())
-    csv.writer(text).writerows(rows)
+        raise DataError(f"{file.name} has {len(sheets)} sheets of numbers to read. {listing}")
+    # Lines count as the sheet's rows do, and an empty row is a blank line. Excel stores integers as floats.
+    text, rows = io.StringIO(), [*[[]] * (sheets[0].start or (0, 0))[0], *sheets[0].to_python()]
+    rows = [[repr(c).removesuffix(".0") if isinstance(c, float) else str(c) for c in row] for row in rows]
+    csv.writer(text).writerows(row if any(row) or len(row) == 1 else [] for row in rows)
     text_file = TextFile(file.name, partial(io.BytesIO, text.getvalue().encode()), "utf-8", request.skip_lines)
     return _open_text(text_file, replace(request, delimiter=","))
 
