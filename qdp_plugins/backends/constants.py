@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from torch import Tensor
 
 from qdp_plugins.backends.tensors import in_use, table
+from qdp_plugins.torch_modes import in_graph
 
 ENTRIES_KEPT = 1024
 BYTES_KEPT = 1 << 25
@@ -32,7 +33,7 @@ def constant(entries: ArrayLike, dtype: DTypeLike | None, device: torch.device) 
 
     Ask again in each call, and do not keep the tensor: that is what makes it safe on any stream and in a CUDA graph.
     """
-    if device.type == "cpu" or torch.compiler.is_compiling() or _in_fake_mode():
+    if device.type == "cpu" or torch.compiler.is_compiling() or in_graph():
         return torch.from_numpy(np.array(entries, dtype, order="C")).to(device)
     array = np.asarray(entries, dtype)
     if array.nbytes > BYTES_KEPT // 2:
@@ -55,7 +56,3 @@ def _look_up(array: np.ndarray, device: torch.device) -> Tensor:
     while len(_kept) > ENTRIES_KEPT or _kept_bytes > BYTES_KEPT:
         _kept_bytes -= _kept.popitem(last=False)[1].nbytes
     return tensor
-
-
-def _in_fake_mode() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None

@@ -1,13 +1,13 @@
 """Allocation and matrix products, as both backends and the core need them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
+
+from qdp_plugins.torch_modes import on_default_stream, untraced
 
 UNPOOLED = 1 << 25  # malloc takes blocks of this many bytes fresh from the system every time
 
@@ -23,13 +23,6 @@ def empty(rows: int, size: int, dtype: torch.dtype, device: torch.device) -> Ten
     return torch.empty((rows, size), dtype=dtype, device=device)
 
 
-@contextmanager
-def untraced() -> Iterator[None]:
-    """Tensors made here are plain ones, whatever inference mode, fake mode or torch.func transform the call is in."""
-    with torch.inference_mode(False), torch._C._DisableFuncTorch(), _disable_current_modes():
-        yield
-
-
 def table(entries: Any, dtype: Any, device: torch.device) -> Tensor:
     """A tensor that outlives the call. The copy has ended on return, so any stream may read it: see `in_use`."""
     with untraced(), torch.cuda.stream(torch.cuda.default_stream(device)) if device.type == "cuda" else nullcontext():
@@ -41,7 +34,7 @@ def in_use(device: torch.device, *tables: Tensor) -> None:
 
     They belong to the default stream, whose own order protects them. A captured graph may be replayed at any time.
     """
-    if device.type != "cuda" or not torch._C._cuda_getCurrentRawStream(device.index):
+    if device.type != "cuda" or on_default_stream(device):
         return
     with torch.cuda.device(device):
         if torch.cuda.is_current_stream_capturing():

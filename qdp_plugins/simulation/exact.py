@@ -1,80 +1,111 @@
 """Exact results, in the framework of the values and differentiable there."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
-from qdp_plugins.bridges.frameworks import Array, find_framework, framework_of, to_host
+from qdp_plugins.bridges.frameworks import Array, framework_of, to_host
+from qdp_plugins.bridges.torch.operator import as_node
 from qdp_plugins.program import Program
-from qdp_plugins.runtime import memory
-from qdp_plugins.runtime.arrays import has_nan
 from qdp_plugins.runtime.circuit import Circuit
-from qdp_plugins.runtime.target import Target
+from qdp_plugins.simulation.call import Call
 from qdp_plugins.simulation.channels import with_extras
-from qdp_plugins.simulation.diagnosis import check_results, check_values
-from qdp_plugins.simulation.outcomes import spread_probabilities
+from qdp_plugins.simulation.diagnosis import check_values
 from qdp_plugins.simulation.packing import detached_from_caller, find_layout
-from qdp_plugins.simulation.preparation import Simulation, find_simulation, whole_plan
+from qdp_plugins.simulation.preparation import find_simulation, whole_plan
 from qdp_plugins.simulation.settings import Settings, home_of
+from qdp_plugins.simulation.signature import find_signature
+from qdp_plugins.torch_modes import in_graph, uncompiled, untraced
 
 _DEFAULTS = Settings()
+USUAL_ROWS = 16  # what a graph plans for while its rows are symbolic
 
 
+@uncompiled
 def simulate(program: Program, values: Sequence[Array], settings: Settings = _DEFAULTS) -> list[Array]:
     """One result for each measurement, with the rows first if any value is a batch.
+
+    A torch function mode sees it as one function, and a graph as one node.
 
     Raises:
         ValueError: for a bad value, or work that cannot fit in memory.
     """
-    framework, layout = find_framework(values), find_layout(program, values)
-    batch, home = layout.count_rows(values), home_of(values)
-    target = settings.target(settings.precision(program, values), home)
-    simulation = find_simulation(layout, batch or 1, target.device)
-    shapes = simulation.shapes
-    size = (batch or 1) * simulation.largest * target.dtype.to_real().itemsize
-    memory.require(size, target.device, "The result", "Measure fewer qubits, or pass fewer rows at a time.")
+    if has_torch_function_unary(None):  # true only under a mode
+        return handle_torch_function(simulate, (), program, values, settings)
+    if in_graph():
+        return _in_graph(program, values, settings)
 
-    def results_for(values: Sequence[Array]) -> list[Tensor]:
-        results = _run(simulation, values, 1 if batch is None else batch, target, settings)
-        return [(result[0] if batch is None else result).to(home) for result in results]
-
+    call = Call(find_signature(program, values), settings)
+    framework = call.signature.framework
     if framework == "numpy":
-        return [to_host(result) for result in results_for(values)]
-    values = detached_from_caller(values)
+        return [to_host(result) for result in call.results(values)]
+    if call.signature.has_numpy_arrays:
+        values = detached_from_caller(values)
     if framework == "torch":
-        return results_for(values)
+        return call.results(values)
 
     followed = [k for k, value in enumerate(values) if framework_of(value) == framework]
-    constants = [None if framework_of(value) == framework else value for value in values]  # JAX keeps the function
+    constants = tuple([None if framework_of(value) == framework else value for value in values])  # JAX keeps these
 
     def function(*tensors: Tensor) -> Sequence[Tensor]:
         given = dict(zip(followed, tensors))
-        return results_for([given.get(k, value) for k, value in enumerate(constants)])
+        return call.results([given.get(k, value) for k, value in enumerate(constants)])
 
     bridge, arrays = import_module(f"qdp_plugins.bridges.{framework}"), [values[k] for k in followed]
     if framework == "autograd":
         return bridge.call(function, arrays)
-    rows, whole = () if batch is None else (batch,), np.dtype(f"c{target.dtype.itemsize}")
+    rows, whole = () if call.batch is None else (call.batch,), np.dtype(f"c{call.target.dtype.itemsize}")
+    shapes = call.simulation.shapes
     like = [((*rows, *each.shape), whole if each.is_complex else np.finfo(whole).dtype) for each in shapes]
     return bridge.call(function, arrays, like)
 
 
-def _run(
-    simulation: Simulation, values: Sequence[Array], rows: int, target: Target, settings: Settings
-) -> list[Tensor]:
-    layout = simulation.layout
-    packed = layout.pack(values, rows, target.device)
-    may_overflow = settings.validate and check_values(layout, values, packed, settings.name_row)
-    results = list(simulation.run(packed, target).results)
-    for k, outcomes in simulation.outcomes.items():
-        results[k] = spread_probabilities(results[k], outcomes, packed.numbers.operands)
-    is_suspect = settings.validate and (may_overflow or simulation.readout.may_be_complex)
-    if is_suspect and not simulation.postselects and any(map(has_nan, results)):
-        check_results(results, settings.name_row)
-    return results
+def _in_graph(program: Program, values: Sequence[Array], settings: Settings) -> list[Array]:
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if not tensors:  # the results are constants of the graph
+        with untraced():
+            return simulate(program, values, settings)
+    constants = tuple([None if isinstance(value, Tensor) else value for value in values])
+    return as_node(_Job(program, constants, settings.dtype, settings.device, settings.validate), tensors)
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """A call of `simulate` in a graph."""
+
+    program: Program
+    constants: tuple[Array | None, ...]  # the values, with None in each tensor's place
+    dtype: torch.dtype | None
+    device: torch.device | None
+    validate: bool
+
+    def results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        values = self._values(tensors)
+        return Call(find_signature(self.program, values), self._settings).results(values)
+
+    def blank_results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        values = self._values(tensors)
+        layout, home = find_layout(self.program, values), home_of(values)
+        rows = [values[k].shape[0] for k in layout.batched[:1]]
+        with untraced():
+            target = self._settings.target(self._settings.precision(self.program, values), home)
+            planned = next((size if isinstance(size, int) else USUAL_ROWS for size in rows), 1)
+            shapes = find_simulation(layout, planned or 1, target.device).shapes
+        dtypes = {True: target.dtype, False: target.dtype.to_real()}
+        return [torch.empty((*rows, *each.shape), dtype=dtypes[each.is_complex], device=home) for each in shapes]
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings(self.dtype, self.device, self.validate)
+
+    def _values(self, tensors: Sequence[Tensor]) -> list[Array]:
+        given = iter(tensors)
+        return [next(given) if value is None else value for value in self.constants]
 
 
 def as_circuit(

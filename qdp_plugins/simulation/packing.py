@@ -1,6 +1,7 @@
 """Packs a run's values into the few tensors that a plan reads. A lone tensor of its kind is passed on as a view."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,13 @@ from qdp_plugins.layers import Slot
 from qdp_plugins.program import Input, Program
 from qdp_plugins.runtime.arrays import as_floats, as_tensor
 from qdp_plugins.runtime.circuit import Numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Rewired(Program):
+    """A program that was written for other inputs. Where an operation names column c, it reads `sources[c]`."""
+
+    sources: tuple[int, ...] = ()
 
 
 class Packed(NamedTuple):
@@ -59,6 +67,8 @@ class Layout:
                 self.coefficient_places += places
             else:
                 self.slots += [Slot(place, k in batched) for place in places]
+        if isinstance(program, Rewired):
+            self.slots = [self.slots[column] for column in program.sources]
 
     def count_rows(self, values: Sequence[Array]) -> int | None:
         """None if no value is a batch."""
@@ -73,8 +83,24 @@ class Layout:
         """From NumPy and torch values."""
         per_row = _real(self._joined(self.per_row, values, 1, device))
         shared = _real(self._joined(self.shared, values, 0, device))
-        operands = tuple([self._operand(k, values[k], device) for k in self.operands])
+        operands = tuple([self._operand(k, values[k], device) for k in self.operands]) if self.operands else ()
         return Packed(Numbers(rows, per_row, shared, operands), self._joined(self.coefficients, values, 0, device))
+
+    def unpack(self, per_row: Tensor | None, shared: Tensor | None, values: Sequence[Array]) -> list[Tensor | None]:
+        """From the gradients of packed angles, one for each tensor that they were packed from. None has an encoding."""
+        gradients: list[Tensor | None] = [None] * len(values)
+        for group, whole, axis in ((self.per_row, per_row, 1), (self.shared, shared, 0)):
+            if whole is None:
+                continue
+            parts: Sequence[Tensor] = (whole,)
+            if group.numbers or group.scalars or len(group.arrays) > 1:
+                widths = [len(self.program.inputs[k].columns) for k in group.arrays]
+                _, scalars, *parts = whole.split([len(group.numbers), len(group.scalars), *widths], axis)
+                for k, part in zip(group.scalars, scalars.unbind(axis)):
+                    gradients[k] = part
+            for k, part in zip(group.arrays, parts):
+                gradients[k] = part if part.ndim == values[k].ndim else part.reshape(values[k].shape)
+        return gradients
 
     def _joined(self, group: Group, values: Sequence[Array], axis: int, device: torch.device) -> Tensor | None:
         parts = []
@@ -111,7 +137,6 @@ _layout = plan_cache(Layout)
 
 
 def find_layout(program: Program, values: Sequence[Array]) -> Layout:
-    """This runs on every call."""
     if len(values) != len(program.inputs):
         raise ValueError(f"The program has {len(program.inputs)} inputs, got {len(values)} values.")
     ranks = tuple([getattr(value, "ndim", 0) for value in values])
@@ -140,7 +165,7 @@ def _is_batched(each: Input, rank: int) -> bool:
 
 def _as_tensor(value: Array, device: torch.device, is_shared: bool) -> Tensor:
     """What all rows share on the host tends to come again, so it stays on the device."""
-    if type(value) is Tensor and value.layout is torch.strided and value.itemsize > 1:
+    if isinstance(value, Tensor) and value.layout is torch.strided and value.itemsize > 1:
         return value
     tensor = as_tensor(value, "Parameters")
     stays = is_shared and device.type != "cpu" and not isinstance(value, Tensor) and tensor.is_cpu

@@ -16,7 +16,7 @@ from qdp_plugins.passes.idle import without_idle_qubits
 from qdp_plugins.passes.lowering import Lowered, Lowering, Noise
 from qdp_plugins.planning.planner import Plan, make_plan
 from qdp_plugins.program import Program
-from qdp_plugins.program.measurements import Probabilities, State
+from qdp_plugins.program.measurements import Expectations, PauliSum, Probabilities, State
 from qdp_plugins.program.operations import Channel, Constant, Dynamic, Postselect
 from qdp_plugins.program.traversal import walk
 from qdp_plugins.runtime.target import Target
@@ -99,6 +99,17 @@ class Simulation:
         for k, outcomes in self.outcomes.items():
             self.shapes[k] = ResultShape((1 << len(outcomes.records),), False)
         self.largest = max((math.prod(each.shape) << each.is_complex for each in self.shapes), default=0)  # in reals
+        self.table_plan = self._table_plan()
+
+    def _table_plan(self) -> Plan | None:
+        """The plan, if it reads only plain angles and its expectations are the one result as they stand."""
+        way, program = self.way, self.layout.program
+        if not isinstance(way, PureRun) or way.first is not None or way.plan.states or self.lowering.extras:
+            return None
+        if any(each.kind != "angles" or each.encoding for each in program.inputs):
+            return None
+        table = Expectations(tuple([PauliSum((word,)) for word in way.plan.words]))
+        return way.plan if made_static(program).deferred.program.measurements == (table,) else None
 
     def _by_routes(
         self, static: Static, layers: Sequence[Lowered], bases: dict, rows: int, device: torch.device

@@ -1,0 +1,90 @@
+"""What torch is doing around a call: transforming, tracing or compiling it.
+
+torch has no public way to ask most of this. Every use of its private names is here, so a new release breaks one file.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_TRACERS = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def in_transform() -> bool:
+    """Whether torch.func or forward-mode differentiation is watching."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def in_graph() -> bool:
+    """Whether torch.export, torch.jit.trace, a compiler or a fake mode is turning this call into a graph."""
+    if torch._C._len_torch_dispatch_stack() and any(map(torch._C._get_dispatch_mode, _TRACERS)):
+        return True
+    return torch._C._is_tracing()
+
+
+def is_vectorised(tensor: Tensor | None) -> bool:
+    """Whether it comes from `jacobian(vectorize=True)`, whose batching no custom Function can join."""
+    return tensor is not None and torch._C._functorch.is_legacy_batchedtensor(tensor)
+
+
+def is_mapped(tensor: Tensor) -> bool:
+    return torch._C._functorch.is_batchedtensor(tensor)
+
+
+def alive(tensor: Any) -> Any:
+    """A saved tensor without the wrappers of torch.func transforms that have returned since."""
+    while tensor is not None and (inner := torch._C._functorch.unwrap_if_dead(tensor)) is not tensor:
+        tensor = inner
+    return tensor
+
+
+def on_default_stream(device: torch.device) -> bool:
+    return not torch._C._cuda_getCurrentRawStream(device.index)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Tensors made here are plain ones, whatever inference mode, tracer or torch.func transform the call is in."""
+    with ExitStack() as stack, torch.inference_mode(False), torch._C._DisableFuncTorch(), _disable_current_modes():
+        if trace := torch._C._get_tracing_state():
+            torch._C._set_tracing_state(None)
+            stack.callback(torch._C._set_tracing_state, trace)
+        yield
+
+
+def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`torch.compiler.disable`, without the seconds that it takes to import a compiler that is not in use."""
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(function)(*arguments, **keywords)
+        return function(*arguments, **keywords)
+
+    return call
+
+
+class DispatchMode(TorchDispatchMode):
+    """Sees every ATen operator. Unlike its base, it does not import the compiler."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def assert_in_graph(condition: Tensor, message: str) -> None:
+    """A check that runs with the graph, and reads nothing back."""
+    torch._assert_async(condition, message)
