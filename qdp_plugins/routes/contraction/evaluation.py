@@ -122,19 +122,44 @@ def _stacked(pattern: Pattern) -> Pattern:
 
 
 def _calls(joins: Sequence[Node], places: dict[Node, int]) -> list[_Call]:
-    """Each contraction runs as early as it can, which brings the like ones of all the qubits together."""
-    levels: defaultdict[Node, int] = defaultdict(int)
+    patterns = {node: _pattern(node) for node in joins}
+    alone = {n for n, pattern in patterns.items() if n.rows == PAIRS or pattern.kept + pattern.summed > STACKED_INDICES}
+    turns = _turns(joins, alone)
     calls: dict[tuple[int, Pattern, int, int, Node | None], _Call] = {}
-    for node in joins:
+    for node in sorted(joins, key=turns.__getitem__):
         a, b = node.parts
-        level = levels[node] = 1 + max(levels[a], levels[b])
-        numbers = {index: k for k, index in enumerate(dict.fromkeys(node.indices + a.indices))}
-        sides = (tuple(map(numbers.__getitem__, side.indices)) for side in (a, b))
-        pattern = Pattern(next(sides), next(sides), len(node.indices), len(numbers) - len(node.indices))
-        alone = node if len(numbers) > STACKED_INDICES or node.rows == PAIRS else None
-        if (key := (level, pattern, a.rows, b.rows, alone)) not in calls:
-            calls[key] = _Call(pattern, [], [], [], [])
+        if (key := (turns[node], patterns[node], a.rows, b.rows, node if node in alone else None)) not in calls:
+            calls[key] = _Call(patterns[node], [], [], [], [])
         calls[key].a.append(places[a])
         calls[key].b.append(places[b])
         calls[key].results.append(places[node])
-    return [calls[key] for key in sorted(calls, key=lambda key: key[0])]
+    return list(calls.values())
+
+
+def _pattern(node: Node) -> Pattern:
+    a, b = node.parts
+    numbers = {index: k for k, index in enumerate(dict.fromkeys(node.indices + a.indices))}
+    first, second = (tuple(map(numbers.__getitem__, side.indices)) for side in (a, b))
+    return Pattern(first, second, len(node.indices), len(numbers) - len(node.indices))
+
+
+def _turns(joins: Sequence[Node], alone: set[Node]) -> dict[Node, int]:
+    """When each contraction runs. Those that run `alone` keep their order, so that few of their results are alive.
+
+    The others run as early as they can, or as late if they are nearer to the end. That brings together the like ones
+    of all the qubits, before a sweep and after it.
+    """
+    turns: defaultdict[Node, int] = defaultdict(int)
+    last_alone = 0
+    for node in joins:
+        turns[node] = 1 + max(turns[node.parts[0]], turns[node.parts[1]], last_alone if node in alone else 0)
+        last_alone = turns[node] if node in alone else last_alone
+    end = max(turns.values(), default=0)
+    latest: defaultdict[Node, int] = defaultdict(lambda: end)
+    to_go: defaultdict[Node, int] = defaultdict(int)  # the longest way to a result
+    for node in reversed(joins):
+        if node not in alone and to_go[node] < turns[node]:
+            turns[node] = latest[node]
+        for part in node.parts:
+            latest[part], to_go[part] = min(latest[part], turns[node] - 1), max(to_go[part], to_go[node] + 1)
+    return turns

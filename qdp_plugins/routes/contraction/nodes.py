@@ -20,25 +20,28 @@ class Node:
     indices: tuple[int, ...]
     rows: int = SHARED
     parts: tuple["Node", ...] = ()
+    depth: int = 0
 
 
 def join(a: Node, b: Node, kept: Collection[int]) -> Node:
     """Sums over the indices that are not kept. The others come in the order in which a matrix product leaves them."""
     common = [index for index in a.indices if index in b.indices]
     own = (index for index in a.indices + b.indices if index not in common)
-    return Node((*(index for index in common if index in kept), *own), a.rows | b.rows, (a, b))
+    indices = (*(index for index in common if index in kept), *own)
+    return Node(indices, a.rows | b.rows, (a, b), 1 + max(a.depth, b.depth))
 
 
 def work(node: Node, workload: costs.Workload) -> float:
     """The time that its own contraction takes, apart from the call."""
     a, b = node.parts
-    entries = sum(1 << len(each.indices) for each in (a, b, node) if each.rows == node.rows)
+    entries = (a.rows == node.rows) << len(a.indices)  # a part without some of the rows stays in cache
+    entries += ((b.rows == node.rows) << len(b.indices)) + (1 << len(node.indices))
     for_each_row = costs.PRODUCT * (1 << len({*a.indices, *b.indices})) + costs.ENTRY * entries
-    return workload._replace(rows=workload.rows ** node.rows.bit_count()).arithmetic(for_each_row)
+    return workload.arithmetic(for_each_row) * workload.rows ** (node.rows.bit_count() - 1)
 
 
 def in_order(results: Iterable[Node], given: Collection[Node] = ()) -> list[Node]:
-    """The contractions that lead to the results, each after those of its parts."""
+    """The contractions that lead to the results, each after its parts. The deeper goes first, so few wait."""
     ordered: dict[Node, None] = {}
     stack = [(node, False) for node in results]
     while stack:
@@ -46,7 +49,9 @@ def in_order(results: Iterable[Node], given: Collection[Node] = ()) -> list[Node
         if is_ready:
             ordered[node] = None
         elif node.parts and node not in ordered and node not in given:
-            stack += [(node, True), (node.parts[0], False), (node.parts[1], False)]
+            a, b = node.parts
+            first, second = (a, b) if a.depth >= b.depth else (b, a)
+            stack += [(node, True), (second, False), (first, False)]
     return list(ordered)
 
 

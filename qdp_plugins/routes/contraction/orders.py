@@ -127,6 +127,8 @@ def _regrouped(node: Node, workload: costs.Workload) -> Node:
 
 
 def _greedy(nodes: Sequence[Node], limit: int) -> Node | None:
+    if _has_dense_core(nodes, limit):  # the search is slowest on just these
+        return None
     holders, trees = Holders(nodes), list(nodes)
     indices: list[Any] = [frozenset(node.indices) for node in nodes]
     sizes: dict[Any, int] = dict.fromkeys(holders.counts, 2)
@@ -135,3 +137,18 @@ def _greedy(nodes: Sequence[Node], limit: int) -> Node | None:
         if len(trees[-1].indices) > limit:
             return None
     return trees[-1]
+
+
+def _has_dense_core(nodes: Sequence[Node], limit: int) -> bool:
+    """Whether each of some indices shares tensors with more than `limit` of the others. Then no order can succeed."""
+    neighbours: defaultdict[int, set[int]] = defaultdict(set)
+    for node in nodes:
+        for index in node.indices:
+            neighbours[index].update(node.indices)
+    loose = [index for index, near in neighbours.items() if len(near) <= limit + 1]
+    for index in loose:
+        for other in neighbours.pop(index) - {index}:
+            neighbours[other].remove(index)
+            if len(neighbours[other]) == limit + 1:
+                loose.append(other)
+    return bool(neighbours)

@@ -19,7 +19,7 @@ from qdp_plugins.runtime.circuit import Numbers
 from qdp_plugins.runtime.target import Target
 from qdp_plugins.runtime.transforms import is_traced
 
-CPU_ENTRIES, GPU_ENTRIES = 1 << 19, 1 << 25  # in the tensors of a block of pairs; on the CPU, what stays in cache
+CPU_ENTRIES, GPU_ENTRIES = 1 << 20, 1 << 25  # in the tensors of a block of pairs; on the CPU, what stays in cache
 ENTRY_BYTES = torch.complex128.itemsize
 
 
