@@ -13,7 +13,7 @@ from qdp_plugins.routes.contraction.nodes import PAIRS, Node, in_order, work
 
 STACKED_INDICES = 8  # contractions over at most this many share a call with their like
 STACKED_ENTRIES = 1 << 13  # unless one has this many products for its rows, and the copy would cost more than a call
-FEWEST_LANES = 16  # rows that make elementwise arithmetic vectorise
+FEWEST_LANES, MANY_LANES = 16, 256  # rows that make elementwise arithmetic vectorise, and that pay for more calls
 MOST_ELEMENTWISE = 12  # indices
 
 
@@ -83,12 +83,26 @@ class Evaluation:
 
 
 def contract(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
-    """A short sum over many rows is quickest as elementwise arithmetic along the rows. The rest are matrix products."""
-    count = pattern.kept + pattern.summed
-    if pattern.summed > 2 or count > MOST_ELEMENTWISE or max(a.shape[-1], b.shape[-1]) < FEWEST_LANES:
+    if not _is_elementwise(pattern, a, b):
         return torch.einsum(_equation(pattern), a, b)
+    a, b = (tensor if _has_lanes(tensor) else tensor.contiguous() for tensor in (a, b))
     (x, y), *others = zip(_summands(a, pattern.a, pattern), _summands(b, pattern.b, pattern))
     return reduce(lambda total, pair: total.addcmul(*pair), others, x * y)
+
+
+def _is_elementwise(pattern: Pattern, a: Tensor, b: Tensor) -> bool:
+    """A short sum over many rows is up to 3x quicker along the rows than as matrix products, but its gradient is not."""
+    width = max(a.shape[-1], b.shape[-1])
+    if width < FEWEST_LANES or pattern.kept + pattern.summed > MOST_ELEMENTWISE:
+        return False
+    if width * max(a.shape[-2], b.shape[-2]) >= MANY_LANES and not (a.requires_grad or b.requires_grad):
+        return pattern.summed <= 3
+    return pattern.summed <= 1 and _has_lanes(a) and _has_lanes(b)
+
+
+def _has_lanes(tensor: Tensor) -> bool:
+    """Whether the rows are innermost in memory. A matrix product leaves them outermost."""
+    return tensor.shape[-1] == 1 or tensor.stride(-1) <= 1
 
 
 def _summands(tensor: Tensor, indices: tuple[int, ...], pattern: Pattern) -> Sequence[Tensor]:

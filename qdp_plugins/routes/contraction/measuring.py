@@ -58,7 +58,9 @@ class ContractionRoute:
 
     def run(self, numbers: Numbers, target: Target) -> Answers:
         row_bytes = torch.complex128.itemsize * self._entries[is_traced(*numbers.tensors)]
-        return Answers.of(self.query, in_chunks(partial(self._run, target=target), numbers, row_bytes, target.device))
+        largest = torch.complex128.itemsize << self.evaluation.most_indices
+        run = partial(self._run, target=target)
+        return Answers.of(self.query, in_chunks(run, numbers, row_bytes, target.device, largest))
 
     def _run(self, numbers: Numbers, target: Target) -> list[Tensor]:
         sites = self.ket.evaluate(numbers, target)
