@@ -11,7 +11,7 @@ from qdp_plugins.api.binding import bind
 from qdp_plugins.encodings import Encoding, as_rows, check_features, count_qubits, find_encoding, takes_indices
 from qdp_plugins.encodings import options as check
 from qdp_plugins.encodings.rows import rules
-from qdp_plugins.gram_matrices import KINDS, Gram, Ranks
+from qdp_plugins.gram_matrices import KINDS, Gram, Ranks, settled_gamma
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.runtime.circuit import Circuit
@@ -84,7 +84,7 @@ def gram(
             target,
             home,
             check.one_of("kind", kind, KINDS),
-            _settled_gamma(kind, gamma),
+            settled_gamma(kind, gamma),
             validate,
             ranks,
             None if out is None else _writable(out, sides),
@@ -158,16 +158,6 @@ def _basis_angles(features: Tensor, named: Encoding) -> Tensor:
         bits = part.long() >> torch.arange(n, device=device) & 1 if named.width == 1 else part
         out.copy_(bits).mul_(math.pi / 2).masked_fill_(bad[:, None], math.nan)
     return angles
-
-
-def _settled_gamma(kind: str, gamma: Any) -> float:
-    if gamma is None:
-        return 1.0
-    if kind != "projected":
-        raise ValueError(f"gamma belongs to the projected kernel, but kind is {kind!r}. Pass kind='projected'.")
-    if check.real("gamma", gamma) <= 0:
-        raise ValueError(f"gamma must be above 0, got {gamma!r}.")
-    return float(gamma)
 
 
 def _writable(out: Any, sides: tuple[Tensor, ...]) -> Tensor:

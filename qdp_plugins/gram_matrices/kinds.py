@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from qdp_plugins.backends.tensors import matmul, squares
 from qdp_plugins.backends.torch.gram import by_strips
 from qdp_plugins.bridges.torch.execution import compute_states, product_factors
+from qdp_plugins.encodings.options import real
 from qdp_plugins.gram_matrices.wide import bloch_route
 from qdp_plugins.planning.fused import Block
 from qdp_plugins.planning.planner import Plan
@@ -19,6 +20,7 @@ from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.runtime.target import Target
 
 KINDS = ("fidelity", "overlap", "projected")
+REAL_KINDS = ("fidelity", "projected")  # learning algorithms have no use for complex overlaps
 GROUP_QUBITS = 3  # each group costs a matrix product and a pass over the tile, and this size balances the two
 ROTATION_BYTES = 96  # what `product_factors` holds for each row and rotation
 CACHE_BYTES = 1 << 23  # of those at a time on the CPU
@@ -31,6 +33,16 @@ class Space(NamedTuple):
     row_bytes: int  # of a point
     pair_entries: int = 1  # how many numbers `plain` holds for each pair of points
     block_entries: int = 0  # how many it should be given room for, if more than usual
+
+
+def settled_gamma(kind: str, gamma: Any) -> float:
+    if gamma is None:
+        return 1.0
+    if kind != "projected":
+        raise ValueError(f"gamma belongs to the projected kernel, but kind is {kind!r}. Pass kind='projected'.")
+    if real("gamma", gamma) <= 0:
+        raise ValueError(f"gamma must be above 0, got {gamma!r}.")
+    return float(gamma)
 
 
 def state_space(num_qubits: int, target: Target, squared: bool) -> Space:

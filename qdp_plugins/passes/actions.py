@@ -21,10 +21,11 @@ from qdp_plugins.layers import (
     mask_of,
     qubits_of,
 )
-from qdp_plugins.layers.gates import expanded
+from qdp_plugins.layers.bits import pick_bits
 from qdp_plugins.layers.noise import Superoperator
 
 Kind = Literal["X", "Y", "Z", "H", "flip", "layer"]
+NO_ANGLE = Angle(0.0)
 
 
 class Action(NamedTuple):
@@ -33,7 +34,7 @@ class Action(NamedTuple):
     "X", "Y": a rotation of one qubit. "H": a Hadamard gate.
     "Z": a parity term on any number of qubits; on none, it is a global phase.
     "flip": X on the first qubit, under the control of the second if there is one.
-    "layer": a layer that does not come apart, on these qubits. Any controls follow the targets.
+    "layer": a layer that does not come apart, on these qubits and with this angle. Any controls follow the targets.
     """
 
     kind: Kind
@@ -46,6 +47,8 @@ class Action(NamedTuple):
         """The qubits whose 0 and 1 it can mix. On the others it is diagonal."""
         if self.layer is None:
             return () if self.kind == "Z" else self.qubits[:1]
+        if isinstance(self.layer, Exchange):
+            return self.qubits[: (self.layer.zero ^ self.layer.one).bit_count()]
         return self.qubits[: len(self.layer.targets)] if isinstance(self.layer, Dense | Superoperator) else self.qubits
 
 
@@ -68,7 +71,7 @@ def to_layers(actions: Iterable[Action]) -> tuple[Layer, ...]:
         elif kind == "Z":
             layers.append(Phase(tuple(Term(mask_of(action.qubits), cast(Angle, action.angle)) for action in run)))
         else:
-            layers.append(Local(tuple(Gate(kind, action.qubits[0], action.angle or Angle(0.0)) for action in run)))
+            layers.append(Local(tuple(Gate(kind, action.qubits[0], action.angle or NO_ANGLE) for action in run)))
     return tuple(layers)
 
 
@@ -77,6 +80,8 @@ def _placed(action: Action) -> Any:
     layer = action.layer
     if isinstance(layer, Dense | Superoperator):
         return replace(layer, targets=action.turned, controls=action.qubits[len(layer.targets) :])
+    if isinstance(layer, Exchange):
+        return replace(layer, qubits=action.qubits, angle=action.angle or NO_ANGLE)
     assert layer is not None and not isinstance(layer, Local | Phase | Permute)
     return replace(layer, qubits=action.qubits)
 
@@ -93,7 +98,10 @@ def _split(layer: Layer | Superoperator) -> Iterator[Action]:
             for target, control in flips:
                 yield Action("flip", (target,) if control is None else (target, control))
         case Exchange():
-            yield from (action for part in expanded(layer) for action in _split(part))
+            order = sorted(range(len(layer.qubits)), key=lambda k: not (layer.zero ^ layer.one) >> k & 1)
+            patterns = pick_bits(layer.zero, order), pick_bits(layer.one, order)
+            blank = Exchange(layer.axis, (), *patterns, NO_ANGLE)
+            yield Action("layer", tuple(layer.qubits[k] for k in order), layer.angle, blank)
         case Dense() | Superoperator():
             yield Action("layer", layer.targets + layer.controls, layer=layer)
         case _:

@@ -1,4 +1,4 @@
-"""A fidelity kernel for qiskit-machine-learning that encodes each row once."""
+"""A kernel for qiskit-machine-learning that encodes each row once."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from qiskit_machine_learning.kernels import TrainableFidelityStatevectorKernel
 from qiskit_machine_learning.utils import algorithm_globals
 
 from qdp_plugins.encodings import check_features
-from qdp_plugins.encodings.options import count
-from qdp_plugins.gram_matrices import Gram
+from qdp_plugins.encodings.options import count, one_of
+from qdp_plugins.gram_matrices import REAL_KINDS, Gram, keeping_for, settled_gamma
 from qdp_plugins.qiskit.encoder import bind_circuit
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.runtime.circuit import Circuit
@@ -20,18 +20,32 @@ from qdp_plugins.runtime.target import resolve_target
 class QdpKernel(TrainableFidelityStatevectorKernel):
     """A drop-in for `FidelityStatevectorKernel`, and with `training_parameters` for its trainable form.
 
-    It takes their arguments, and `dtype` and `device` as `qdp.gram` does. No states are kept between calls, so
-    `cache_size` and `auto_clear_cache` change nothing. With a `statevector_type` of your own, the stock code runs.
+    It takes their arguments, and `kind` ("fidelity" or "projected"), `gamma`, `dtype` and `device` as `qdp.gram` does.
+    It keeps the training rows' states within a bound of its own, so `cache_size` and `auto_clear_cache` change nothing.
+    With a `statevector_type` of your own, the stock code runs.
     """
 
-    def __init__(self, *, dtype: Any = None, device: Any = None, **arguments: Any) -> None:
+    _kind, _gamma = "fidelity", 1.0  # for kernels that were pickled without them
+
+    def __init__(
+        self,
+        *,
+        kind: str = "fidelity",
+        gamma: float | None = None,
+        dtype: Any = None,
+        device: Any = None,
+        **arguments: Any,
+    ) -> None:
         super().__init__(**arguments)
+        self._kind, self._gamma = one_of("kind", kind, REAL_KINDS), settled_gamma(kind, gamma)
         self._dtype, self._device = dtype, device
         if self._shots is not None:
             count("shots", self._shots, least=1)
+        if kind != "fidelity" and (self._shots is not None or self._statevector_type is not Statevector):
+            raise ValueError(f"shots and statevector_type belong to fidelities, but kind is {kind!r}. Leave them out.")
 
     def evaluate(self, x_vec: Any, y_vec: Any = None) -> np.ndarray:
-        """[rows of x, rows of y] float64 fidelities."""
+        """[rows of x, rows of y] in float64."""
         if self._statevector_type is not Statevector:
             return super().evaluate(x_vec, y_vec)
         x, y = self._validate_input(x_vec, y_vec)
@@ -41,8 +55,11 @@ class QdpKernel(TrainableFidelityStatevectorKernel):
             check_features(side)
         target = resolve_target(*sides, dtype=self._dtype, device=self._device)
         circuits = [self._bound(side.to(target.device)) for side in sides]
-        job = Gram(circuits[0], None if symmetric else circuits[1], target, torch.device("cpu"))
-        matrix = job.compute().double().numpy()
+        job = Gram(
+            circuits[0], None if symmetric else circuits[1], target, torch.device("cpu"), self._kind, self._gamma
+        )
+        with keeping_for(self):
+            matrix = job.compute().double().numpy()
         return matrix if self._shots is None else self._sampled(matrix, self._shots, symmetric)
 
     def _bound(self, features: torch.Tensor) -> Circuit:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from qdp_plugins.layers import Angle, Word, qubits_of
 from qdp_plugins.layers.bits import pick_bits
-from qdp_plugins.passes.actions import Action, to_layers
+from qdp_plugins.passes.actions import NO_ANGLE, Action, to_layers
 from qdp_plugins.routes.angles import AngleTable
 from qdp_plugins.routes.query import Answers, Query, Route
 from qdp_plugins.runtime.circuit import Numbers
@@ -20,7 +20,7 @@ from qdp_plugins.runtime.target import Target
 class Shape(NamedTuple):
     """A cone on qubits of its own, without its numbers."""
 
-    actions: tuple[Action, ...]  # with no angles, and with 0 for each operand
+    actions: tuple[Action, ...]  # with 0 for each angle and operand
     measurements: Query  # with no layers
 
 
@@ -45,7 +45,7 @@ def cut_out(mask: int, actions: Sequence[Action], measurements: Query) -> tuple[
             if hasattr(layer, "operand"):
                 operands.append(layer.operand)
                 layer = _with_operand(layer, 0)
-        blank.append(Action(kind, on, None, layer))
+        blank.append(Action(kind, on, angle and NO_ANGLE, layer))
     moved = Query(
         len(qubits),
         (),
@@ -66,7 +66,7 @@ class Launch:
         angles_at, operands_at = zip(*(m.angles for m in members)), zip(*(m.operands for m in members))
         self.actions: list[Action] = []
         for action in shape.actions:
-            if action.kind in ("X", "Y", "Z"):
+            if action.angle is not None:
                 angles = next(angles_at)
                 if angles[0].per_row or angles.count(angles[0]) < len(angles):
                     action = action._replace(angle=Angle.at(columns.setdefault(angles, len(columns))))

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qdp_plugins.api.gram import gram
 from qdp_plugins.encodings.options import one_of
-from qdp_plugins.gram_matrices import keeping_for
+from qdp_plugins.gram_matrices import REAL_KINDS, keeping_for
 
 FLOATS = [np.float64, np.float32]
 
@@ -70,7 +70,7 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
     def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
         """The kernel matrix. For Gaussian processes, `eval_gradient` adds its gradient for no hyperparameters."""
-        one_of("kind", self.kind, ("fidelity", "projected"))  # scikit-learn has no use for complex overlaps
+        one_of("kind", self.kind, REAL_KINDS)
         given = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
         with torch.no_grad(), keeping_for(self):
             matrix = gram(X, Y, **given | {"encoding": self.encoding})

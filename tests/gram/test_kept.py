@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 
 import qdp_plugins as qdp
 from qdp_plugins.gram_matrices import kept, kinds
+from qdp_plugins.qiskit import QdpKernel
 from qdp_plugins.routes.contraction import Overlaps
 from qdp_plugins.sklearn import QuantumKernel
 
@@ -90,3 +91,17 @@ def test_the_bound_holds_for_all_kernels_together(encoded, monkeypatch, tile_row
 def test_pickles_hold_no_points():
     train = features(50, 10)
     assert len(pickle.dumps(QuantumKernel("zz-feature-map").fit(train))) < train.nbytes + 2000
+
+
+def test_the_qiskit_kernel_keeps_points_and_follows_its_weights(encoded):
+    ansatz, train, test = real_amplitudes(4, reps=0), features(12), features(1, seed=1)
+    kernel = QdpKernel(feature_map=ansatz.compose(zz_feature_map(4)), training_parameters=ansatz.parameters)
+    kernel.assign_training_parameters(np.ones(4))
+    size = len(pickle.dumps(kernel))
+    kernel.evaluate(train)
+    encoded.clear()
+    before = kernel.evaluate(test, train)
+    assert encoded == [1] and len(pickle.dumps(kernel)) < size + 100
+    kernel.assign_training_parameters(np.zeros(4))
+    np.testing.assert_allclose(kernel.evaluate(test, train), qdp.gram(test, train, encoding="zz-feature-map"))
+    assert not np.allclose(before, kernel.evaluate(test, train))

@@ -4,13 +4,15 @@ import numpy as np
 import pennylane as qml
 import pytest
 import torch
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, transpile
 from qiskit.circuit.library import efficient_su2, zz_feature_map
+from qiskit.transpiler import CouplingMap
 from qiskit_aer import AerSimulator
 from torch.testing import assert_close
 
 import qdp_plugins as qdp
 from qdp_plugins.gram_matrices import KINDS
+from qdp_plugins.qiskit import QdpKernel
 from qdp_plugins.routes.contraction import overlaps
 from qdp_plugins.runtime.memory import TooLargeError
 
@@ -123,3 +125,29 @@ def test_bad_rows_and_no_rows(kind):
 def test_a_thick_map_is_refused(kind, message):
     with pytest.raises(TooLargeError, match=message):
         qdp.gram(features(3, 60), encoding="zz-feature-map", kind=kind)
+
+
+@pytest.mark.parametrize("options", [{}, {"kind": "projected", "gamma": 0.3}])
+def test_the_qiskit_kernel_on_a_wide_map_and_on_a_device(options):
+    x = features(3, 50, 0.05)
+    got = QdpKernel(feature_map=zz_feature_map(50, entanglement="linear"), **options).evaluate(x)
+    np.testing.assert_allclose(got, qdp.gram(x, **CHAIN, **options), atol=1e-12)
+
+    small, line = zz_feature_map(5), CouplingMap.from_line(133)
+    laid_out = transpile(small, basis_gates=["rz", "sx", "cz"], coupling_map=line, initial_layout=range(60, 65))
+    got = QdpKernel(feature_map=laid_out, **options).evaluate(x[:, :5], x[:2, 5:10])
+    np.testing.assert_allclose(got, qdp.gram(x[:, :5], x[:2, 5:10], encoding=small, **options), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kind": "overlap"}, "fidelity, projected"),
+        ({"gamma": 2}, "gamma belongs to the projected"),
+        ({"kind": "projected", "gamma": 0}, "above 0"),
+        ({"kind": "projected", "shots": 100}, "shots .* belong to fidelities"),
+    ],
+)
+def test_bad_settings_of_the_qiskit_kernel(options, message):
+    with pytest.raises(ValueError, match=message):
+        QdpKernel(feature_map=zz_feature_map(2), **options)

@@ -5,7 +5,22 @@ import random
 
 import torch
 
-from qdp_plugins.layers import Angle, Dense, Flip, Fourier, Gate, Load, Local, Permute, Phase, Slot, Term, Word, gates
+from qdp_plugins.layers import (
+    Angle,
+    Dense,
+    Exchange,
+    Flip,
+    Fourier,
+    Gate,
+    Load,
+    Local,
+    Permute,
+    Phase,
+    Slot,
+    Term,
+    Word,
+    gates,
+)
 from qdp_plugins.routes import Query
 from tests.core.reference import C, expectations, simulate
 
@@ -35,7 +50,7 @@ def local_circuit(seed, n, rows, unitary=False):
         layers.append(Load((start + 1, start), data, kind))
     layers.append(Local(tuple(Gate(rng.choice("XYH"), qubit, angle()) for qubit in range(n))))
     for _ in range(rng.randint(2, 2 * n)):
-        match rng.choice("lllppxxXsswfdc"):
+        match rng.choice("lllppxxXsswfdce"):
             case "l":
                 layers.append(Local(tuple(Gate(rng.choice("XYZH"), qubit, angle()) for qubit in near(3) * 2)))
             case "p":
@@ -54,6 +69,9 @@ def local_circuit(seed, n, rows, unitary=False):
                 control, target = near(2)
                 turn = Local((Gate(rng.choice("XY"), target, angle()),))
                 layers += gates.controlled([turn], [control], [rng.randrange(2)])
+            case "e":
+                qubits = near(rng.randint(2, 4))
+                layers.append(Exchange(rng.choice("XY"), qubits, *rng.sample(range(1 << len(qubits)), 2), angle()))
             case "d":
                 qubits, k = near(rng.randint(2, 3)), rng.randint(1, 2)
                 operand = normal(rng.choice([1, rows]), 1 << k, 1 << k, dtype=C)

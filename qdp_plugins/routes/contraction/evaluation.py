@@ -91,7 +91,7 @@ def contract(pattern: Pattern, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _is_elementwise(pattern: Pattern, a: Tensor, b: Tensor) -> bool:
-    """A short sum over many rows is up to 3x quicker along the rows than as matrix products, but its gradient is not."""
+    """A short sum is up to 3x quicker along many rows than as matrix products, but its gradient is not."""
     width = max(a.shape[-1], b.shape[-1])
     if width < FEWEST_LANES or pattern.kept + pattern.summed > MOST_ELEMENTWISE:
         return False

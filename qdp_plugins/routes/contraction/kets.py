@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from qdp_plugins.backends.constants import constant
 from qdp_plugins.bridges.torch.loading import initial_state
-from qdp_plugins.layers import Angle, Dense, Fourier, Layer, Load
+from qdp_plugins.layers import Angle, Dense, Exchange, Fourier, Layer, Load
 from qdp_plugins.layers.noise import Superoperator
 from qdp_plugins.passes.actions import Action
 from qdp_plugins.routes.angles import AngleTable
@@ -38,18 +37,29 @@ FIXED = {
     "controlled flip": np.stack([PAULIS["I"], PAULIS["X"]]),
     "signs": SIGNS,
 }
-# A rotation is cos(angle / 2) times the first of these, minus i sin(angle / 2) times the second.
-ROTATIONS = {
-    "X": (PAULIS["I"], PAULIS["X"]),
-    "Y": (PAULIS["I"], PAULIS["Y"]),
-    "Z": (np.ones(2), SIGNS[1]),
-    "ZZ": (np.ones((2, 2)), np.outer(SIGNS[1], SIGNS[1])),
-    "choice": (np.array([1, 0]), np.array([0, 1])),  # between 1 and a long parity, by an index of its own
+MOST_EXCHANGE_INDICES = 16
+
+
+class _Form(NamedTuple):
+    """A rotation's tensor is fixed + cos(angle / 2) * still - i sin(angle / 2) * moved."""
+
+    still: np.ndarray
+    moved: np.ndarray
+    fixed: np.ndarray | None = None
+
+
+FORMS = {
+    "X": _Form(PAULIS["I"], PAULIS["X"]),
+    "Y": _Form(PAULIS["I"], PAULIS["Y"]),
+    "Z": _Form(np.ones(2), SIGNS[1]),
+    "ZZ": _Form(np.ones((2, 2)), np.outer(SIGNS[1], SIGNS[1])),
+    "choice": _Form(np.array([1, 0]), np.array([0, 1])),  # between 1 and a long parity, by an index of its own
 }
+FormName = str | tuple[Exchange, int]  # a key of FORMS, or an Exchange and how many qubits it has
 
 
 class _Rotations(NamedTuple):
-    name: str
+    form: _Form
     nodes: list[Node]
     angles: AngleTable
 
@@ -73,7 +83,7 @@ class Ket:
         self._indices = count()
         self._leaves: list[Node] = []
         self._fixed: defaultdict[str, list[Node]] = defaultdict(list)
-        self._turns: defaultdict[tuple[str, bool], dict[Node, Angle]] = defaultdict(dict)
+        self._turns: defaultdict[tuple[FormName, bool], dict[Node, Angle]] = defaultdict(dict)
         self._layers: dict[Node, Layer] = {}
         phases = []
         for action in actions:
@@ -85,7 +95,8 @@ class Ket:
             self._end(qubit)
         self._phases = AngleTable(phases) if phases else None
         self._rotations = [
-            _Rotations(name, list(turns), AngleTable(list(turns.values()))) for (name, _), turns in self._turns.items()
+            _Rotations(_form(name), list(turns), AngleTable(list(turns.values())))
+            for (name, _), turns in self._turns.items()
         ]
         given = [
             *(node for nodes in self._fixed.values() for node in nodes),
@@ -103,6 +114,8 @@ class Ket:
     def can_hold(action: Action, limit: int) -> bool:
         """Whether the action has a tensor, of at most `limit` indices."""
         size = len(action.qubits) + (0 if isinstance(action.layer, Load) else len(action.turned))
+        if isinstance(action.layer, Exchange):
+            limit = min(limit, MOST_EXCHANGE_INDICES)
         return action.layer is None or size * (2 if isinstance(action.layer, Superoperator) else 1) <= limit
 
     def evaluate(self, numbers: Numbers, target: Target) -> list[Tensor]:
@@ -110,8 +123,8 @@ class Ket:
         device, leaves = target.device, []
         for name, nodes in self._fixed.items():
             leaves += [fixed_tensor(FIXED[name], device)] * len(nodes)
-        for name, _, angles in self._rotations:
-            leaves += _rotation_tensors(name, angles.evaluate(numbers, device))
+        for form, _, angles in self._rotations:
+            leaves += _rotation_tensors(form, angles.evaluate(numbers, device))
         leaves += [layer_tensor(layer, node, numbers, target) for node, layer in self._layers.items()]
         sites = self.evaluation.run(leaves)
         if self._phases is not None:
@@ -134,6 +147,8 @@ class Ket:
         indices = (*diagonal, *after, *before)
         if isinstance(layer, Superoperator):
             self.gaps.append(Gap(layer, diagonal, after, before))
+        elif isinstance(layer, Exchange):
+            self._add_rotation((layer, len(qubits)), indices, angle)
         elif layer is not None:
             self._layers[self._leaf(indices, not isinstance(layer, Fourier))] = layer
         elif angle is not None:
@@ -141,7 +156,7 @@ class Ket:
         else:
             self._fixed["controlled flip" if diagonal else kind].append(self._leaf(indices))
 
-    def _add_rotation(self, name: str, indices: tuple[int, ...], angle: Any) -> None:
+    def _add_rotation(self, name: FormName, indices: tuple[int, ...], angle: Any) -> None:
         per_row = angle.per_row
         self._turns[name, per_row][self._leaf(indices, per_row)] = angle
 
@@ -164,12 +179,23 @@ def fixed_tensor(entries: np.ndarray, device: torch.device) -> Tensor:
     return constant(entries[..., None, None], np.complex128, device)
 
 
-def _rotation_tensors(name: str, angles: Tensor) -> Sequence[Tensor]:
+def _form(name: FormName) -> _Form:
+    if isinstance(name, str):
+        return FORMS[name]
+    exchange, qubits = name
+    turned = (exchange.zero ^ exchange.one).bit_count()
+    controls, pair = exchange.zero >> turned, [exchange.zero % (1 << turned), exchange.one % (1 << turned)]
+    still, moved = np.zeros((2, 1 << qubits - turned, 1 << turned, 1 << turned), complex)
+    still[controls][np.ix_(pair, pair)], moved[controls][np.ix_(pair, pair)] = PAULIS["I"], PAULIS[exchange.axis]
+    return _Form(*(part.reshape([2] * (qubits + turned)) for part in (still, moved, np.eye(1 << turned) - still)))
+
+
+def _rotation_tensors(form: _Form, angles: Tensor) -> Sequence[Tensor]:
     """One for each column of the [rows or 1, count] angles."""
-    still, moved = ROTATIONS[name]
-    half = (0.5 * angles.T).contiguous().view(angles.shape[1], *[1] * (still.ndim + 1), len(angles))
-    parts = zip((half.cos(), half.sin()), (still, -1j * moved))
-    return reduce(torch.add, (part * fixed_tensor(entries, angles.device) for part, entries in parts)).unbind()
+    device = angles.device
+    half = (0.5 * angles.T).contiguous().view(angles.shape[1], *[1] * (form.still.ndim + 1), len(angles))
+    tensors = half.cos() * fixed_tensor(form.still, device) + half.sin() * fixed_tensor(-1j * form.moved, device)
+    return (tensors if form.fixed is None else tensors + fixed_tensor(form.fixed, device)).unbind()
 
 
 def layer_tensor(layer: Layer, node: Node, numbers: Numbers, target: Target) -> Tensor:
