@@ -9,6 +9,7 @@ require("qiskit", "qiskit")
 
 if TYPE_CHECKING:
     from qdp_plugins.qiskit.aer import QdpInitializePass
+    from qdp_plugins.qiskit.backend import QdpBackend
     from qdp_plugins.qiskit.estimator import QdpEstimator
     from qdp_plugins.qiskit.gradients import QdpEstimatorGradient, QdpSamplerGradient
     from qdp_plugins.qiskit.kernel import QdpKernel
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from qdp_plugins.qiskit.states import statevector
 
 __all__ = [
+    "QdpBackend",
     "QdpEstimator",
     "QdpEstimatorGradient",
     "QdpInitializePass",
@@ -30,6 +32,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "QdpBackend": "backend",
     "QdpEstimator": "estimator",
     "QdpEstimatorGradient": "gradients",
     "QdpInitializePass": "aer",

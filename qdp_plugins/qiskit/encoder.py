@@ -7,10 +7,12 @@ from qiskit.circuit import ParameterVector, QuantumCircuit
 from torch import Tensor
 
 from qdp_plugins.encodings.options import one_of
-from qdp_plugins.qiskit.translation.layout import Roles
-from qdp_plugins.qiskit.translation.program import Program, Values, first_nan_row
-from qdp_plugins.runtime.arrays import as_floats, as_tensor, has_nan
+from qdp_plugins.program.measurements import State
+from qdp_plugins.qiskit.translation.circuit import Scanned, Values
+from qdp_plugins.qiskit.translation.columns import Roles
+from qdp_plugins.runtime.arrays import as_floats, as_tensor
 from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.simulation import Settings, as_circuit
 
 
 def bind_circuit(
@@ -34,42 +36,43 @@ def bind_circuit(
     if num_qubits not in (None, circuit.num_qubits):
         raise ValueError(f"The circuit has {circuit.num_qubits} qubits, got num_qubits={num_qubits}. Leave it out.")
     big_endian = bit_order is not None and one_of("bit_order", bit_order, ("little", "big")) == "big"
-    program = Program(circuit)
-    program.require_no_measurement()
+    scanned = Scanned(circuit, keeps_phase=True, reverse=big_endian)
+    scanned.require_unitary()
+    call = scanned.call(State(tuple(range(scanned.num_qubits))), read_values(scanned, features, inputs, weights))
+    # The caller finds a bad row by its state. But under a control, a bad matrix would not reach all of that.
+    settings = Settings(validate=any(isinstance(payload, QuantumCircuit) for payload in scanned.scan.payloads))
+    return as_circuit(*call, len(features), features.device, settings)
 
+
+def read_values(scanned: Scanned, features: Tensor, inputs: Any, weights: Any) -> Values:
     named = None
     if isinstance(weights, Mapping):
         named, weights = _spread(weights)
-    roles = assign_roles(program, inputs, named, ("inputs", "weights"))
+    roles = assign_roles(scanned, inputs, named, ("inputs", "weights"))
     features = real_values(features, "Features")
     if features.shape[1] != len(roles.per_row):
         raise ValueError(
-            f"The circuit takes {len(roles.per_row)} features per row ({program.listed(roles.per_row)}), got "
+            f"The circuit takes {len(roles.per_row)} features per row ({scanned.listed(roles.per_row)}), got "
             f"{features.shape[1]}. Name the columns' parameters with inputs=, and give the others with weights=."
         )
     shared = features.new_empty(0) if weights is None else real_values(weights, "Weights").flatten()
     if len(shared) != len(roles.shared):
         raise ValueError(
-            f"Beside its inputs the circuit has {len(roles.shared)} parameters ({program.listed(roles.shared)}), but "
+            f"Beside its inputs the circuit has {len(roles.shared)} parameters ({scanned.listed(roles.shared)}), but "
             f"weights has {len(shared)} values. Give one for each, and name the inputs with inputs=."
         )
-    values = Values(roles, features, shared.to(features.device))
-    bound = program.bind(*values, qubits=range(program.num_qubits)[:: -1 if big_endian else 1])
-    for operand in bound.operands:  # under a control, a bad row's matrix would not reach the amplitude that is checked
-        if operand.ndim == 3 and operand.is_cpu and has_nan(operand):
-            program.explain(*values, first_nan_row(operand))
-    return bound
+    return Values(roles, features, shared.to(features.device))
 
 
-def assign_roles(program: Program, inputs: Any, weights: Any, names: tuple[str, str]) -> Roles:
+def assign_roles(scanned: Scanned, inputs: Any, weights: Any, names: tuple[str, str]) -> Roles:
     """A list that is left out gets the remaining parameters. If both are, all parameters are inputs."""
-    shared = None if weights is None else program.places(weights, names[1])
-    per_row = program.others(shared or ()) if inputs is None else program.places(inputs, names[0])
-    shared = program.others(per_row) if shared is None else shared
+    shared = None if weights is None else scanned.places(weights, names[1])
+    per_row = scanned.others(shared or ()) if inputs is None else scanned.places(inputs, names[0])
+    shared = scanned.others(per_row) if shared is None else shared
     if both := sorted({*per_row} & {*shared}):
-        raise ValueError(f"Both {names[0]} and {names[1]} have {program.listed(both)}. List each parameter once.")
-    if unbound := program.others(per_row + shared):
-        raise ValueError(f"These parameters are unbound: {program.listed(unbound)}. Add them to {' or '.join(names)}.")
+        raise ValueError(f"Both {names[0]} and {names[1]} have {scanned.listed(both)}. List each parameter once.")
+    if unbound := scanned.others(per_row + shared):
+        raise ValueError(f"These parameters are unbound: {scanned.listed(unbound)}. Add them to {' or '.join(names)}.")
     return Roles(per_row, shared)
 
 

@@ -2,25 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from qiskit.primitives import BaseEstimatorV2, DataBin, EstimatorPubLike, PrimitiveResult, PubResult
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
-from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather, require_finite
+from qdp_plugins.qiskit.primitive import Primitive
+from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather
 from qdp_plugins.qiskit.readout.expectations import Pairs, runs
 from qdp_plugins.qiskit.translation.observables import WholeObservables
-from qdp_plugins.runtime.target import Target, resolve_target
+from qdp_plugins.simulation import Settings
+
+if TYPE_CHECKING:
+    from qiskit_aer.noise import NoiseModel
 
 
-class QdpEstimator(BaseEstimatorV2):
+class QdpEstimator(Primitive, BaseEstimatorV2):
     """Replaces StatevectorEstimator. All the rows of a circuit run as one batch, across pubs.
 
     Args:
         default_precision: for pubs that give none. Exact values meet any precision.
-        seed: for the noise.
+        seed: for `add_noise`.
         add_noise: adds Gaussian noise as wide as the precision, as StatevectorEstimator does.
+        noise_model: Aer's. The values are those of the exact density matrix, before any readout error.
         dtype: complex128 (the default) or complex64. Results are float64 arrays either way.
         device: by default a GPU, if there is one.
     """
@@ -31,21 +36,20 @@ class QdpEstimator(BaseEstimatorV2):
         default_precision: float = 0.0,
         seed: np.random.Generator | int | None = None,
         add_noise: bool = False,
+        noise_model: "NoiseModel | None" = None,
         dtype: Any = None,
         device: Any = None,
     ) -> None:
-        resolve_target(dtype=dtype, device=device)  # refuses bad ones now
+        super().__init__(noise_model, dtype, device)
         self.default_precision, self.seed, self.add_noise = default_precision, seed, add_noise
-        self.dtype, self.device = dtype, device
 
     def run(self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None) -> FinishedJob:
         precision = self.default_precision if precision is None else precision
-        entries = gather(pubs, lambda pub: _coerced(pub, precision), values_at=2)
-        target = resolve_target(dtype=self.dtype, device=self.device)
+        entries = gather(pubs, lambda pub: _coerced(pub, precision), values_at=2, scan=self.scanned)
         members = defaultdict(list)
         for entry in entries:
             members[entry.batch].append(entry)
-        values = {batch: iter(_estimate(batch, some, target)) for batch, some in members.items()}
+        values = {batch: iter(_estimate(batch, some, self.settings(batch.name_row))) for batch, some in members.items()}
         rng = np.random.default_rng(self.seed) if self.add_noise else None
         results = [self._result(entry.pub, next(values[entry.batch]), rng) for entry in entries]
         return FinishedJob(PrimitiveResult(results, metadata={"version": 2}))
@@ -63,7 +67,7 @@ def _coerced(pub: Any, precision: float) -> EstimatorPub:
     return EstimatorPub.coerce(pub, precision)
 
 
-def _estimate(batch: Batch, entries: Sequence[Entry], target: Target) -> list[np.ndarray]:
+def _estimate(batch: Batch, entries: Sequence[Entry], settings: Settings) -> list[np.ndarray]:
     """Each pub's values, flat. Broadcasting pairs up the indices of its rows and of its observables."""
     observables: list[Any] = []
     indices: dict[int, list[np.ndarray]] = {}
@@ -78,9 +82,8 @@ def _estimate(batch: Batch, entries: Sequence[Entry], target: Target) -> list[np
     rows, chosen = (np.concatenate(parts) for parts in zip(*(indices[id(entry.pub)] for entry in entries)))
     pairs = Pairs(rows + np.repeat([entry.start for entry in entries], sizes), chosen)
 
-    values, results = batch.values(), np.empty(len(rows))
-    require_finite(batch.program, values, batch.name_row)
-    for run in runs(batch.program, values, observables, pairs, target, batch.name_row):
-        results[run.pairs] = run.results
+    results = np.empty(len(rows))
+    for run in runs(batch.circuit, batch.table(), observables, pairs, settings):
+        results[run.pairs] = run.table.numpy(force=True).ravel()[run.picks]
     ends = np.cumsum(sizes).tolist()
     return [results[end - size : end] for end, size in zip(ends, sizes)]

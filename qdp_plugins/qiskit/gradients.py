@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,22 +19,23 @@ from qiskit_machine_learning.gradients import (
 
 from qdp_plugins.qiskit.encoder import real_values
 from qdp_plugins.qiskit.estimator import QdpEstimator
-from qdp_plugins.qiskit.pubs import FinishedJob, require_finite
+from qdp_plugins.qiskit.primitive import Primitive
+from qdp_plugins.qiskit.pubs import FinishedJob
 from qdp_plugins.qiskit.readout.expectations import Pairs, runs
 from qdp_plugins.qiskit.readout.jacobians import probability_jacobian
 from qdp_plugins.qiskit.readout.outcomes import Readout, register_values
 from qdp_plugins.qiskit.sampler import QdpSampler
+from qdp_plugins.qiskit.translation.circuit import Scanned
 from qdp_plugins.qiskit.translation.observables import as_observable
-from qdp_plugins.qiskit.translation.program import Program
 from qdp_plugins.runtime import memory
-from qdp_plugins.runtime.target import Target, resolve_target
+from qdp_plugins.simulation import Settings
 
 
 class QdpEstimatorGradient(BaseEstimatorGradient):
     """Replaces the parameter-shift and reverse gradients: one forward and one adjoint pass serve all parameters.
 
     Args:
-        estimator: a QdpEstimator, whose dtype and device are used.
+        estimator: a QdpEstimator, whose noise model, dtype and device are used.
         options: handed back with each result.
         pass_manager: never run, since this gradient builds no circuits.
     """
@@ -58,17 +58,17 @@ class QdpEstimatorGradient(BaseEstimatorGradient):
         observables = list(observables)  # all stay alive, so no id is used twice
         gradients: list[Any] = [None] * len(circuits)
         metadata: list[Any] = [None] * len(circuits)
-        with _differentiating(self._estimator) as target:
-            for group in _groups(circuits, parameter_values, parameters):
-                program, entries, wanted = group.program, group.entries, group.wanted
+        with torch.inference_mode(False), torch.enable_grad():  # TorchConnector calls from a backward pass
+            for group in _groups(self._estimator, circuits, parameter_values, parameters):
+                scanned, entries, wanted = group.scanned, group.entries, group.wanted
                 distinct = {id(observables[k]): observables[k] for k in entries}
                 place = {key: k for k, key in enumerate(distinct)}
-                coerced = [as_observable(observable, program.num_qubits) for observable in distinct.values()]
+                coerced = [as_observable(observable, scanned.num_qubits) for observable in distinct.values()]
                 pairs = Pairs(np.arange(len(entries)), np.array([place[id(observables[k])] for k in entries]))
                 found = np.zeros((len(entries), len(wanted)))
-                for run in runs(program, group.values, coerced, pairs, target, entries.__getitem__, wanted):
+                for run in runs(scanned, group.table, coerced, pairs, group.settings, wanted):
                     if run.table.requires_grad:  # each row has one observable, so one sum gives all gradients
-                        total = run.table.flatten()[torch.from_numpy(run.picks).to(target.device)].sum()
+                        total = run.table.flatten()[torch.from_numpy(run.picks)].sum()
                         (grad,) = torch.autograd.grad(total, run.values.per_row, materialize_grads=True)
                         found[run.rows] = grad.numpy(force=True)[:, np.searchsorted(run.values.roles.per_row, wanted)]
                 _require_defined(found, group)
@@ -87,7 +87,7 @@ class QdpSamplerGradient(BaseSamplerGradient):
     SamplerQNN does it, they are those of the qubits that it had before.
 
     Args:
-        sampler: a QdpSampler, whose dtype and device are used.
+        sampler: a QdpSampler, whose noise model, dtype and device are used.
         options: handed back with each result.
         pass_manager: never run, since this gradient builds no circuits.
         interpret: the network's own. Outcomes that it maps to one class are then summed, and listed under the first
@@ -113,15 +113,13 @@ class QdpSamplerGradient(BaseSamplerGradient):
     def _run(self, circuits: Any, parameter_values: Any, parameters: Any, **options: Any) -> SamplerGradientResult:
         gradients: list[Any] = [None] * len(circuits)
         metadata: list[Any] = [None] * len(circuits)
-        with _differentiating(self._sampler) as target:
-            for group in _groups(circuits, parameter_values, parameters):
-                readout = Readout(group.circuit, group.program)
-                if not readout.qubits:
+        with torch.inference_mode(False), torch.enable_grad():
+            for group in _groups(self._sampler, circuits, parameter_values, parameters):
+                readout = Readout(group.circuit, group.scanned)
+                if not readout.bits:
                     raise ValueError("A sampler's gradient needs a circuit with measurements. Call measure_all().")
                 keys, classes = self._classes(readout)
-                found = probability_jacobian(
-                    readout, group.values, group.wanted, classes, target, group.entries.__getitem__
-                )
+                found = probability_jacobian(readout, group.table, group.wanted, classes, group.settings)
                 _require_defined(found.sum(2), group)
                 for k, jacobian in zip(group.entries, found):
                     gradients[k] = [dict(zip(keys, row)) for row in jacobian.tolist()]
@@ -130,9 +128,9 @@ class QdpSamplerGradient(BaseSamplerGradient):
 
     def _classes(self, readout: Readout) -> tuple[list[int], np.ndarray]:
         """The key of each class, and the class of each outcome."""
-        what = f"Listing the outcomes of {len(readout.qubits)} qubits"
-        memory.require(256 << len(readout.qubits), torch.device("cpu"), what, "Measure fewer qubits.")
-        values = register_values(len(readout.qubits), readout.network_bits)
+        what = f"Listing the outcomes of {len(readout.bits)} bits"
+        memory.require(256 << len(readout.bits), torch.device("cpu"), what, "Measure fewer qubits.")
+        values = register_values(len(readout.bits), readout.network_sources)
         names = values if self.interpret is None else [tuple(np.ravel(self.interpret(value))) for value in values]
         keys: dict[Any, int] = {}
         for name, value in zip(names, values):
@@ -145,30 +143,25 @@ class QdpSamplerGradient(BaseSamplerGradient):
 
 
 def _own(primitive: Any, kind: type) -> Any:
-    """Another primitive may model noise, which an exact gradient would silently leave out."""
+    """Another primitive may model noise in a way of its own, which this gradient would silently leave out."""
     if primitive is not None and not isinstance(primitive, kind):
         raise TypeError(f"This gradient takes a {kind.__name__} or None, got {type(primitive).__name__}.")
     return primitive or kind()
-
-
-@contextmanager
-def _differentiating(primitive: QdpEstimator | QdpSampler) -> Iterator[Target]:
-    with torch.inference_mode(False), torch.enable_grad():  # TorchConnector calls from a backward pass
-        yield resolve_target(dtype=primitive.dtype, device=primitive.device)
 
 
 class _Group(NamedTuple):
     """The entries that share a circuit and a list of parameters."""
 
     circuit: QuantumCircuit
-    program: Program
+    scanned: Scanned
+    settings: Settings
     entries: list[int]
-    values: np.ndarray
+    table: np.ndarray  # [entries, parameters]
     parameters: Any
     wanted: tuple[int, ...]
 
 
-def _groups(circuits: Sequence[QuantumCircuit], values: Any, parameters: Any) -> Iterator[_Group]:
+def _groups(primitive: Primitive, circuits: Sequence[QuantumCircuit], values: Any, parameters: Any) -> Iterator[_Group]:
     parameters = [None] * len(circuits) if parameters is None else list(parameters)
     _require_one_each(circuits, parameter_values=values, parameters=parameters)
     members = defaultdict(list)
@@ -180,16 +173,16 @@ def _groups(circuits: Sequence[QuantumCircuit], values: Any, parameters: Any) ->
         members[id(circuit), numbers[id(chosen)]].append(k)
     for entries in members.values():
         circuit, chosen = circuits[entries[0]], parameters[entries[0]]
-        program, chosen = Program(circuit), circuit.parameters if chosen is None else chosen
+        scanned, chosen = primitive.scanned(circuit), circuit.parameters if chosen is None else chosen
         rows = values[entries] if isinstance(values, np.ndarray) else [values[k] for k in entries]
         table = real_values(rows, "Parameter values").double().numpy(force=True)
-        if not program.parameters or table.shape[1:] != (len(program.parameters),):
+        if not scanned.parameters or table.shape[1:] != (len(scanned.parameters),):
             raise ValueError(
                 f"A gradient needs a circuit with parameters, and a value for each. Circuit {entries[0]} has "
-                f"{len(program.parameters)}, and got values of shape {list(table.shape[1:])}."
+                f"{len(scanned.parameters)}, and got values of shape {list(table.shape[1:])}."
             )
-        require_finite(program, table, entries.__getitem__)
-        yield _Group(circuit, program, entries, table, chosen, program.places(chosen, "parameters"))
+        settings = primitive.settings(entries.__getitem__)
+        yield _Group(circuit, scanned, settings, entries, table, chosen, scanned.places(chosen, "parameters"))
 
 
 def _require_one_each(circuits: Sequence[QuantumCircuit], **lists: Any) -> None:
@@ -201,6 +194,6 @@ def _require_one_each(circuits: Sequence[QuantumCircuit], **lists: Any) -> None:
 def _require_defined(gradients: np.ndarray, group: _Group) -> None:
     for row, column in np.argwhere(~np.isfinite(gradients))[:1]:
         raise ValueError(
-            f"In row {group.entries[row]} an expression of '{group.program.parameters[group.wanted[column]]}' has no "
+            f"In row {group.entries[row]} an expression of '{group.scanned.parameters[group.wanted[column]]}' has no "
             "finite derivative. Move the value off that point, or leave the parameter out."
         )

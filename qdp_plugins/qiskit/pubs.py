@@ -9,7 +9,7 @@ from qiskit.circuit import QuantumCircuit
 from qiskit.primitives import BasePrimitiveJob, BindingsArray
 from qiskit.providers import JobStatus
 
-from qdp_plugins.qiskit.translation.program import Program
+from qdp_plugins.qiskit.translation.circuit import Scanned
 
 
 class FinishedJob(BasePrimitiveJob):
@@ -38,8 +38,8 @@ class FinishedJob(BasePrimitiveJob):
 class Batch:
     """The rows of all the pubs that share a circuit."""
 
-    def __init__(self, circuit: QuantumCircuit) -> None:
-        self.program = Program(circuit)
+    def __init__(self, circuit: Scanned) -> None:
+        self.circuit = circuit
         self.size = 0
         self._blocks: list[np.ndarray] = []
         self._starts: dict[int, int] = {}  # by the identity of the values, which several pubs may share
@@ -54,7 +54,8 @@ class Batch:
             self.size += len(block)
         return self._starts[id(source)]
 
-    def values(self) -> np.ndarray:
+    def table(self) -> np.ndarray:
+        """[rows, parameters]."""
         return np.concatenate(self._blocks)
 
     def name_row(self, row: int) -> str:
@@ -69,7 +70,9 @@ class Entry(NamedTuple):
     start: int
 
 
-def gather(pubs: Iterable[Any], coerce: Callable[[Any], Any], values_at: int) -> list[Entry]:
+def gather(
+    pubs: Iterable[Any], coerce: Callable[[Any], Any], values_at: int, scan: Callable[[QuantumCircuit], Scanned]
+) -> list[Entry]:
     """Coerces the pubs, whose item `values_at` holds the parameter values, and pools their rows.
 
     Pubs that differ only in the numbers of an array are coerced once: parameter shifts come by the thousand.
@@ -92,10 +95,10 @@ def gather(pubs: Iterable[Any], coerce: Callable[[Any], Any], values_at: int) ->
             models[key] = coerced(item)
         pub = models[key]
         if id(pub.circuit) not in batches:
-            batches[id(pub.circuit)] = Batch(pub.circuit)
+            batches[id(pub.circuit)] = Batch(scan(pub.circuit))
         batch, bindings = batches[id(pub.circuit)], pub.parameter_values
-        block = given if plain else _in_order(bindings, batch.program)
-        start = batch.add(block.reshape(bindings.size, len(batch.program.parameters)), given if plain else bindings, k)
+        block = given if plain else _in_order(bindings, batch.circuit)
+        start = batch.add(block.reshape(bindings.size, len(batch.circuit.parameters)), given if plain else bindings, k)
         entries.append(Entry(pub, batch, start))
     return entries
 
@@ -111,17 +114,10 @@ def _require_real(values: Any) -> None:
             raise ValueError("Parameter values must be real, got complex ones. Give each part a parameter of its own.")
 
 
-def _in_order(bindings: BindingsArray, program: Program) -> np.ndarray:
+def _in_order(bindings: BindingsArray, circuit: Scanned) -> np.ndarray:
     """Coercion has checked the number of the names, but not the names."""
-    ordered = np.empty((*bindings.shape, len(program.parameters)))
+    ordered = np.empty((*bindings.shape, len(circuit.parameters)))
     if bindings.data:
-        places = program.places([name for names in bindings.data for name in names], "A pub")
+        places = circuit.places([name for names in bindings.data for name in names], "A pub")
         ordered[..., places] = np.concatenate(list(bindings.data.values()), -1)
     return ordered
-
-
-def require_finite(program: Program, values: np.ndarray, name_row: Callable[[int], Any]) -> None:
-    """Also for a parameter that the result happens not to depend on."""
-    if not np.isfinite(values).all():
-        row = int(np.isfinite(values).all(1).argmin())
-        program.explain(*program.split(values[row : row + 1], "cpu"), 0, name_row(row))

@@ -3,25 +3,31 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from qiskit.primitives import BaseSamplerV2, BitArray, DataBin, PrimitiveResult, SamplerPubLike, SamplerPubResult
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 
-from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather, require_finite
+from qdp_plugins.qiskit.primitive import Primitive
+from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather
+from qdp_plugins.qiskit.readout.expectations import for_rows
 from qdp_plugins.qiskit.readout.outcomes import Distribution, Readout, network_registers, packed
 from qdp_plugins.runtime import memory
-from qdp_plugins.runtime.target import Target, resolve_target
+from qdp_plugins.runtime.target import CPU
+from qdp_plugins.simulation import Settings
+
+if TYPE_CHECKING:
+    from qiskit_aer.noise import NoiseModel
 
 
-class QdpSampler(BaseSamplerV2):
+class QdpSampler(Primitive, BaseSamplerV2):
     """Replaces StatevectorSampler. All the rows of a circuit run as one batch, across pubs.
 
     Args:
         default_shots: for pubs that give none. With None, such pubs get exact probabilities in place of counts.
         seed: an integer starts each `run` afresh, and a generator goes on. Rows are independent either way.
+        noise_model: Aer's, readout errors included.
         dtype: complex128 (the default) or complex64.
         device: by default a GPU, if there is one.
     """
@@ -31,27 +37,24 @@ class QdpSampler(BaseSamplerV2):
         *,
         default_shots: int | None = 1024,
         seed: np.random.Generator | int | None = None,
+        noise_model: "NoiseModel | None" = None,
         dtype: Any = None,
         device: Any = None,
     ) -> None:
-        resolve_target(dtype=dtype, device=device)  # refuses bad ones now
-        self.default_shots, self.seed, self.dtype, self.device = default_shots, seed, dtype, device
+        super().__init__(noise_model, dtype, device)
+        self.default_shots, self.seed = default_shots, seed
 
     def run(self, pubs: Iterable[SamplerPubLike], *, shots: int | None = None) -> FinishedJob:
         shots = self.default_shots if shots is None else shots
-        entries = gather(pubs, lambda pub: SamplerPub.coerce(pub, shots), values_at=1)
+        entries = gather(pubs, lambda pub: SamplerPub.coerce(pub, shots), values_at=1, scan=self.scanned)
         if not all(entry.pub.circuit.cregs for entry in entries):
             warnings.warn(
                 "A circuit has no classical register, so its result is empty. Add measurements.", stacklevel=2
             )
-        target = resolve_target(dtype=self.dtype, device=self.device)
-        members, draws = defaultdict(list), defaultdict(list)
-        rng = np.random.default_rng(self.seed)
-        for entry in entries:  # in the pubs' order, which is how StatevectorSampler uses a generator
+        members, rng = defaultdict(list), np.random.default_rng(self.seed)
+        for entry in entries:
             members[entry.batch, entry.pub.shots].append(entry)
-            if entry.pub.shots:
-                draws[entry.batch, entry.pub.shots].append(_draws(entry.pub, rng))
-        data = {key: iter(_sample(key[0], some, draws[key], target)) for key, some in members.items()}
+        data = {key: iter(_sample(key[0], some, rng, self.settings(key[0].name_row))) for key, some in members.items()}
         results = [
             _Result(next(data[batch, pub.shots]), {"shots": pub.shots, "circuit_metadata": pub.circuit.metadata})
             for pub, batch, _ in entries
@@ -84,37 +87,18 @@ class _Result(SamplerPubResult):
         return Distribution.concatenate_bits([self.data[name] for name in names or self.data])
 
 
-def _draws(pub: SamplerPub, rng: np.random.Generator) -> np.ndarray:
-    """[rows, shots], uniform."""
-    what = f"Drawing {pub.shots:,} shots for {pub.size:,} rows"
-    memory.require(32 * pub.size * pub.shots, torch.device("cpu"), what, "Ask for fewer at a time.")
-    return rng.random((pub.size, pub.shots))
-
-
-def _sample(batch: Batch, entries: Sequence[Entry], draws: list[np.ndarray], target: Target) -> list[DataBin]:
+def _sample(batch: Batch, entries: Sequence[Entry], rng: np.random.Generator, settings: Settings) -> list[DataBin]:
     """For pubs of one circuit and one number of shots."""
-    readout, shots = Readout(entries[0].pub.circuit, batch.program), entries[0].pub.shots
+    readout, shots = Readout(entries[0].pub.circuit, batch.circuit), entries[0].pub.shots
     rows = np.concatenate([np.arange(start, start + pub.size) for pub, _, start in entries])
-    values = batch.values()[rows]
-
-    def name_row(row: int) -> str:
-        return batch.name_row(rows[row])
-
-    require_finite(batch.program, values, name_row)
+    values, settings = batch.circuit.split(batch.table()[rows]), for_rows(settings, rows)
     if shots:
-        uniform, found = np.concatenate(draws), np.empty((len(rows), shots), np.int64)
-        for some, weights in readout.steps(values, target, name_row, shots):
-            edges = weights.cumsum(1, dtype=torch.float64)
-            points = torch.from_numpy(uniform[some]).to(edges.device).contiguous()
-            found[some] = torch.searchsorted(edges / edges[:, -1:], points, right=True).numpy(force=True)
-        arrays = {name: packed(found, sources) for name, sources in readout.registers.items()}
+        drawn = readout.shots(values, shots, rng, settings)
+        arrays = {name: packed(drawn, sources) for name, sources in readout.registers.items()}
     else:
-        what = f"Holding the probabilities of {len(readout.qubits)} qubits for {len(rows):,} rows"
-        memory.require(8 * (len(rows) + 8) << len(readout.qubits), torch.device("cpu"), what, "Ask for shots.")
-        exact = np.empty((len(rows), 1 << len(readout.qubits)))
-        for some, weights in readout.steps(values, target, name_row):
-            exact[some] = weights.numpy(force=True)
-        arrays = dict.fromkeys(readout.registers, exact)
+        what = f"Holding the probabilities of {len(readout.bits)} bits for {len(rows):,} rows"
+        memory.require(8 * (len(rows) + 8) << min(len(readout.bits), 64), CPU, what, "Ask for shots.")
+        arrays = dict.fromkeys(readout.registers, readout.probabilities(values, settings).double().numpy())
 
     bins, start = [], 0
     for pub, _, _ in entries:

@@ -6,11 +6,10 @@ import torch
 from qiskit.circuit import Operation, QuantumCircuit
 from qiskit.quantum_info import Statevector
 
-from qdp_plugins.bridges.torch.execution import compute_states
-from qdp_plugins.qiskit.translation.layout import Roles
-from qdp_plugins.qiskit.translation.program import Program
-from qdp_plugins.runtime.arrays import has_nan
-from qdp_plugins.runtime.target import resolve_target
+from qdp_plugins.program.measurements import State
+from qdp_plugins.qiskit.primitive import double_settings
+from qdp_plugins.qiskit.translation.circuit import Scanned, Values
+from qdp_plugins.simulation import simulate
 
 
 def statevector(circuit: QuantumCircuit | Operation, *, dtype: Any = None, device: Any = None) -> Statevector:
@@ -28,19 +27,15 @@ def statevector(circuit: QuantumCircuit | Operation, *, dtype: Any = None, devic
     if isinstance(circuit, Operation):
         gate, circuit = circuit, QuantumCircuit(circuit.num_qubits, circuit.num_clbits)
         circuit.append(gate, circuit.qubits, circuit.clbits)
-    program, target = Program(circuit), resolve_target(dtype=dtype, device=device)
-    program.require_no_measurement()
-    if program.parameters:
+    scanned, settings = Scanned(circuit, keeps_phase=True), double_settings(dtype, device)
+    scanned.require_unitary()
+    if scanned.parameters:
         raise ValueError(
-            f"These parameters are unbound: {program.listed(program.others(()))}. "
+            f"These parameters are unbound: {scanned.listed(scanned.others(()))}. "
             "Call assign_parameters() first, or pass the circuit and a batch of values to qdp_plugins.encode."
         )
-    nothing = torch.empty(1, 0, dtype=torch.float64, device=target.device)
-    values = Roles((), ()), nothing, nothing[0]
-    state = compute_states(program.bind(*values), target)[0]
-    if has_nan(state):
-        program.explain(*values, 0)
-    if target.dtype is torch.complex64:  # Statevector refuses to sample from a norm that is off by 1e-7
-        state = state.cpu().to(torch.complex128)
+    state = simulate(*scanned.call(State(tuple(range(scanned.num_qubits))), Values.none()), settings)[0][0]
+    if settings.dtype is torch.complex64:  # Statevector refuses to sample from a norm that is off by 1e-7
+        state = state.to(torch.complex128)
         state /= state.norm()
     return Statevector(state.numpy(force=True))

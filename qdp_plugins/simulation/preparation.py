@@ -12,6 +12,7 @@ from qdp_plugins import routes
 from qdp_plugins.backends.constants import constant
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.passes.deferral import Deferred, deferred
+from qdp_plugins.passes.frames import without_frames
 from qdp_plugins.passes.idle import without_idle_qubits
 from qdp_plugins.passes.lowering import Lowered, Lowering, Noise
 from qdp_plugins.planning.planner import Plan, make_plan
@@ -84,7 +85,7 @@ class Simulation:
             )
 
         self.lowering = lowering = Lowering(layout.slots, len(layout.operands))
-        layers = lowering.lowered(program.operations)
+        layers = lowering.lowered(without_frames(program.operations))
         bases = {m.basis: lowering.layers(m.basis) for m in measurements if isinstance(m, Probabilities | State)}
 
         self.way: PureRun | QueriedRun | None = None
@@ -166,4 +167,4 @@ def whole_plan(layout: Layout) -> tuple[Plan, list[Constant | Noise]]:
     for operation in walk(program.operations):
         if isinstance(operation, Dynamic | Channel | Postselect):
             raise ValueError(f"An encoding must be unitary, but this one has a {type(operation).__name__}. Remove it.")
-    return make_plan(program.num_qubits, lowering.layers(program.operations)), list(lowering.extras)
+    return make_plan(program.num_qubits, lowering.layers(without_frames(program.operations))), list(lowering.extras)

@@ -33,6 +33,7 @@ from qiskit_machine_learning.circuit.library import raw_feature_vector
 import qdp_plugins as qdp
 from qdp_plugins.qiskit import statevector
 from qdp_plugins.qiskit.encoder import bind_circuit
+from qdp_plugins.qiskit.translation import expressions
 
 STANDARD = {name: gate for name, gate in library.get_standard_gate_name_mapping().items() if isinstance(gate, Gate)}
 T = Parameter("t")
@@ -143,6 +144,7 @@ OPERATIONS = {
     "multiplexer": lambda: library.UCRYGate([0.1, 0.2, 0.3, 0.5]),
     "commuting evolution": lambda: library.PauliEvolutionGate(SparsePauliOp(["XXI", "YYZ", "III"], [1, 2, 3]), T),
     "exact evolution": lambda: library.PauliEvolutionGate(SparsePauliOp(["XIZ", "ZYI", "IIY"], [1, 0.5, 2]), T),
+    "partly commuting": lambda: library.PauliEvolutionGate(SparsePauliOp(["IIX", "IIZ", "YYI", "XII"]), T),
     "projector evolution": lambda: library.PauliEvolutionGate(SparseObservable("1X+"), 2 * T),
     "hamiltonian": lambda: library.HamiltonianGate(np.array([[1, 2j], [-2j, 0]]), T),
     "preparation": lambda: library.StatePreparation(random_statevector(8, seed=1)),
@@ -233,11 +235,31 @@ def test_clifford_gates_around_entanglers(seed):
     assert_matches(circuit, rows=1)
 
 
-def test_formulas_of_one_shape_share_their_torch_calls(monkeypatch):
-    from qdp_plugins.qiskit.translation import expressions
+def test_names_that_look_like_expressions_stay_names():
+    circuit = QuantumCircuit(1)
+    a, *odd = map(Parameter, ["a", "a + a", "inf", "2", "sin(a)", "1i", "-"])
+    for parameter in [*odd, Parameter("sin")]:
+        circuit.ry(parameter.sin() * a - parameter**2, 0)
+    assert_matches(circuit)
 
+
+def test_an_expression_that_is_read_wrongly_is_refused(monkeypatch):
+    monkeypatch.setitem(expressions._PRECEDENCE, "+", 3)  # as if Qiskit left out other brackets
+    circuit = QuantumCircuit(1)
+    circuit.ry(T * T.sin() + 0.25, 0)
+    with pytest.raises(QiskitError, match="Cannot evaluate"):
+        bound_to(circuit)
+
+
+def test_a_global_phase_of_thousands_of_terms():
+    x = ParameterVector("x", 3000)
+    circuit, row = QuantumCircuit(1, global_phase=sum(x)), np.linspace(0, 1, 3000)
+    np.testing.assert_allclose(qdp.encode(row, circuit).cpu(), [np.exp(1500j), 0], atol=1e-9)
+
+
+def test_formulas_of_one_shape_share_their_torch_calls(monkeypatch):
     calls = []
-    monkeypatch.setitem(expressions._UNARY, "SIN", lambda t: calls.append(t.shape) or t.sin())
+    monkeypatch.setitem(expressions._IN_TORCH, "sin", lambda t: calls.append(t.shape) or t.sin())
     circuit = QuantumCircuit(6)
     for k, x in enumerate(ParameterVector("x", 6)):
         circuit.ry((k + 2) * x.sin(), k)
@@ -316,11 +338,6 @@ def conditional(circuit):
         circuit.x(0)
 
 
-def looped(circuit):
-    with circuit.for_loop(range(2)):
-        circuit.x(0)
-
-
 @pytest.mark.parametrize(
     ("name", "spoil"),
     [
@@ -330,7 +347,6 @@ def looped(circuit):
         ("initialize", lambda circuit: circuit.initialize([0, 1], 0)),
         ("ParameterizedInitialize", lambda c: c.compose(raw_feature_vector(2).assign_parameters([1, 2]), inplace=True)),
         ("if_else", conditional),
-        ("for_loop", looped),
         ("mystery", lambda circuit: circuit.append(Gate("mystery", 1, []), [0])),
     ],
 )
@@ -349,7 +365,7 @@ def test_bad_values_and_sizes():
         statevector(circuit)
     circuit = QuantumCircuit(1)
     circuit.ry(math.inf, 0)
-    with pytest.raises(ValueError, match="'ry' has inf"):
+    with pytest.raises(ValueError, match="inf for 'ry'"):
         statevector(circuit)
     hidden = Gate("hidden", 2, [])
     hidden.definition = wrapped().definition

@@ -222,7 +222,7 @@ def test_a_bad_row_under_a_control_is_refused():
     circuit = QuantumCircuit(2)
     circuit.h(0)
     circuit.append(QdpStatePrep(X[:2]).control(), [0, 1])
-    for bad, message in [([0, 0], "Row 1 gives no state"), ([1, np.nan], "row 1 has nan")]:
+    for bad, message in [([0, 0], "non-zero row .* row 1"), ([1, np.nan], "row 1 has nan")]:
         with pytest.raises(ValueError, match=message):
             qdp.encode([[1, 2], bad], circuit)
 

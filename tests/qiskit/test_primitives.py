@@ -18,8 +18,7 @@ from qiskit.quantum_info import Pauli, SparseObservable, SparsePauliOp, Statevec
 from qiskit_machine_learning.primitives import QMLSampler
 
 from qdp_plugins.qiskit import QdpEstimator, QdpSampler, QdpStatePrep
-from qdp_plugins.qiskit.readout import outcomes
-from qdp_plugins.qiskit.translation.program import Program
+from qdp_plugins.qiskit.translation.circuit import Scanned
 from qdp_plugins.runtime import memory
 
 OBSERVABLES = ["ZZI", Pauli("-XYZ"), SparsePauliOp(["IIX", "ZIZ", "III"], [0.5, -2, 3]), {"YYI": 0.25, "IIZ": 1}]
@@ -35,8 +34,8 @@ def circuit():
 @pytest.fixture
 def runs(monkeypatch):
     """Every circuit that reaches the core."""
-    seen, bind = [], Program.bind
-    monkeypatch.setattr(Program, "bind", lambda *args, **kwargs: seen.append(bind(*args, **kwargs)) or seen[-1])
+    seen, call = [], Scanned.call
+    monkeypatch.setattr(Scanned, "call", lambda *args: seen.append(call(*args)) or seen[-1])
     return seen
 
 
@@ -147,7 +146,7 @@ def test_pubs_that_share_a_circuit_run_as_one_batch(circuit, runs):
     pubs = [(circuit, OBSERVABLES[k % 2], row) for k, row in enumerate(table)]
     pubs += [(circuit, observable, table) for observable in OBSERVABLES]
     assert_same_results(QdpEstimator().run(pubs).result(), StatevectorEstimator().run(pubs).result())
-    assert [run.per_row.shape for run in runs] == [(80, 3)]  # the table is there once, and its weights are shared
+    assert [run.values[0].shape for run in runs] == [(80, 3)]  # the table is there once, and its weights are shared
 
 
 def test_rows_with_observables_of_their_own_do_not_measure_each_others(runs):
@@ -155,7 +154,8 @@ def test_rows_with_observables_of_their_own_do_not_measure_each_others(runs):
     paulis = list(random_pauli_list(5, 300, seed=0, phase=False))
     pubs = [(circuit, paulis, table)]
     assert_same_results(QdpEstimator().run(pubs).result(), StatevectorEstimator().run(pubs).result())
-    assert sum(run.rows for run in runs) == 300 and max(len(run.plan.words) for run in runs) <= 64
+    assert sum(len(run.values[0]) for run in runs) == 300
+    assert max(len(run.program.measurements[0].observables) for run in runs) <= 64
 
 
 def scattered():
@@ -172,16 +172,17 @@ def scattered():
 
 
 @pytest.mark.parametrize("seed", [lambda: 7, lambda: np.random.default_rng(7)], ids=["integer", "generator"])
-def test_sampler_gives_stocks_shots(circuit, seed, monkeypatch):
-    monkeypatch.setattr(outcomes, "MOST_HELD", 100)
+def test_sampler_gives_stocks_shots(circuit, seed):
     circuit.measure_all()
     wide, table = random_circuit(10, 2, seed=1, measure=True), values(2, 3)
-    pubs = [(circuit, table), wide, (scattered(), values(2, width=10), 9), (circuit, table, 5), (circuit, values())]
-    pubs += [(circuit, table), (circuit, values(0))]
-    ours = QdpSampler(default_shots=20, seed=seed()).run(pubs).result()
-    stock = StatevectorSampler(default_shots=20, seed=np.random.default_rng(7)).run(pubs).result()
-    assert_same_results(ours, stock)
-    assert ours[2].join_data() == stock[2].join_data()
+    for pubs in (
+        [(circuit, table), (circuit, values()), (circuit, table), (circuit, values(0)), wide, (circuit, table, 5)],
+        [(scattered(), values(2, width=10), 9)],
+    ):
+        ours = QdpSampler(default_shots=20, seed=seed()).run(pubs).result()
+        stock = StatevectorSampler(default_shots=20, seed=np.random.default_rng(7)).run(pubs).result()
+        assert_same_results(ours, stock)
+    assert ours[0].join_data() == stock[0].join_data()
 
 
 def test_sampler_on_each_backend(circuit, backend):
@@ -270,11 +271,11 @@ def test_bad_values_are_named(run, circuit):
 def test_rows_that_give_no_state_are_named(run, busy):
     x = ParameterVector("x", 2)
     for gate, bad, message in [
-        (QdpStatePrep(x), [0, 0], "Row 1 of pub 0 .* all zero" if busy else "non-zero row .* row 1 of pub 0"),
+        (QdpStatePrep(x), [0, 0], "non-zero row .* row 1 of pub 0"),
         (QdpStatePrep(x, "basis"), [0, 2], "0 or 1, but row 1 of pub 0"),
         (QdpStatePrep(x[0] + x[1], "basis", 2), [3, 1], "from 0 to 3, but row 1 of pub 0"),
-        (library.RYGate(x[0] / x[1]), [1, 0], "Row 1 of pub 0 .* not a finite real"),
-        (library.RYGate((x[0] - 1) * 1j + x[1]), [2, 0], "Row 1 of pub 0 .* not a finite real"),
+        (library.RYGate(x[0] / x[1]), [1, 0], r"row 1 of pub 0 has inf for 'x\[0\]/x\[1\]'"),
+        (library.RYGate((x[0] - 1) * 1j + x[1]), [2, 0], "row 1 of pub 0 has nan for"),
     ]:
         circuit = QuantumCircuit(gate.num_qubits)
         if busy:
@@ -284,15 +285,11 @@ def test_rows_that_give_no_state_are_named(run, busy):
             run(circuit, [[1, 1], bad, [1, 1]])
 
 
-def test_mid_circuit_measurement_and_oversized_requests_are_refused(run):
-    circuit = QuantumCircuit(1, 1)
-    circuit.measure(0, 0)
-    circuit.x(0)
-    with pytest.raises(QiskitError, match="mid-circuit 'measure'"):
-        run(circuit, None)
+def test_oversized_requests_are_refused():
     for width in (38, 127):
-        with pytest.raises(ValueError, match="GiB"):
-            run(QuantumCircuit(width), None)
+        circuit = library.efficient_su2(width, reps=2, entanglement="full" if width < 40 else "circular")
+        with pytest.raises(ValueError, match="GiB|too large"):
+            QdpSampler().run([(circuit.measure_all(inplace=False), np.ones(circuit.num_parameters))])
     with pytest.raises(ValueError, match="GiB"):
         QdpSampler().run([QuantumCircuit(1, 1)], shots=10**13)
 
@@ -330,13 +327,3 @@ def test_a_generator_may_reuse_its_list_of_observables(circuit):
 
     got, want = ([r.data.evs for r in kind().run(pubs()).result()] for kind in (QdpEstimator, StatevectorEstimator))
     np.testing.assert_allclose(got, want, atol=1e-12)
-
-
-def test_the_sampler_holds_fewer_rows_when_memory_is_short(circuit, runs, monkeypatch):
-    circuit.measure_all()
-    pub = circuit, np.random.default_rng(0).random((8, circuit.num_parameters)), 1000
-    want = QdpSampler(seed=1).run([pub]).result()[0].data.meas
-    runs.clear()
-    monkeypatch.setattr(memory, "fits", lambda size, device: size <= 260_000)
-    assert QdpSampler(seed=1).run([pub]).result()[0].data.meas == want
-    assert [run.rows for run in runs] == [4, 4]

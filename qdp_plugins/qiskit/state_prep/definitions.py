@@ -11,40 +11,34 @@ from qiskit.circuit.library import StatePreparation
 
 from qdp_plugins.bridges.torch.execution import compute_states
 from qdp_plugins.encodings import Encoding
-from qdp_plugins.layers import Local, Phase, qubits_of
+from qdp_plugins.program.emitter import emit
 from qdp_plugins.runtime.target import resolve_target
 
 QPY_MOST_PARAMS = 0xFFFF  # QPY writes an instruction with more, and then cannot read it
 
 
+def define(encoding: Encoding, features: Sequence[Any]) -> QuantumCircuit:
+    if encoding.loads_data:
+        return (amplitude_circuit if encoding.takes_amplitudes else basis_circuit)(encoding, features)
+    return rotation_circuit(encoding, features)
+
+
 def rotation_circuit(encoding: Encoding, features: Sequence[Any]) -> QuantumCircuit:
     """For the encodings whose features are angles. They may be numbers or expressions."""
-    circuit, row, phase = QuantumCircuit(encoding.num_qubits), encoding.row_values(features), 0.0
-    for layer in encoding.layers:
-        assert isinstance(layer, Local | Phase)
-        if isinstance(layer, Local):
-            for name, qubit, angle in layer.gates:
-                if name == "H":
-                    circuit.h(qubit)
-                else:
-                    getattr(circuit, f"r{name.lower()}")(angle.evaluate(row), qubit)
+    circuit = QuantumCircuit(encoding.num_qubits)
+    for name, qubits, angle in emit(encoding.layers, encoding.row_values(features)):
+        if name == "global_phase":
+            circuit.global_phase = angle
+        elif name == "multi_rz":
+            ladder = list(pairwise(qubits))
+            for pair in ladder:
+                circuit.cx(*pair)
+            circuit.rz(angle, qubits[-1])
+            for pair in reversed(ladder):
+                circuit.cx(*pair)
         else:
-            for mask, angle in layer.terms:
-                if mask:
-                    _parity_rotation(circuit, qubits_of(mask), angle.evaluate(row))
-                else:
-                    phase = phase + (angle * -0.5).evaluate(row)
-    circuit.global_phase = phase
+            getattr(circuit, name)(*[angle] * (angle is not None), *qubits)
     return circuit
-
-
-def _parity_rotation(circuit: QuantumCircuit, qubits: list[int], angle: Any) -> None:
-    ladder = list(pairwise(qubits))
-    for pair in ladder:
-        circuit.cx(*pair)
-    circuit.rz(angle, qubits[-1])
-    for pair in reversed(ladder):
-        circuit.cx(*pair)
 
 
 def basis_circuit(encoding: Encoding, features: Sequence[Any]) -> QuantumCircuit:

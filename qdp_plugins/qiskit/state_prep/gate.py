@@ -13,14 +13,12 @@ from qiskit.circuit import Gate, Instruction, ParameterExpression, ParameterVect
 from qiskit.circuit.parametertable import ParameterView
 from qiskit.exceptions import QiskitError
 
-from qdp_plugins.encodings import check_features, find_encoding
+from qdp_plugins.encodings import check_features, find_encoding, takes_indices
 from qdp_plugins.encodings.options import frozen, thawed
 from qdp_plugins.qiskit.state_prep import definitions
 from qdp_plugins.qiskit.state_prep.names import can_spell, read_name, write_name
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.stored import Reopens
-
-_DEFINITIONS = {"amplitude": definitions.amplitude_circuit, "basis": definitions.basis_circuit}
 
 
 class QdpStatePrep(Reopens, Gate):
@@ -47,7 +45,7 @@ class QdpStatePrep(Reopens, Gate):
         **options: Any,
     ) -> None:
         row = _as_row(features)
-        if encoding == "basis" and num_qubits is None and len(row) == 1 and row.dtype == float:
+        if takes_indices(encoding) and num_qubits is None and len(row) == 1 and row.dtype == float:
             num_qubits = max(1, int(np.frexp(row[0])[1]))
         self.options = {key: frozen(value) for key, value in options.items()}
         if callable(entanglement := self.options.get("entanglement")):  # asked once, so that a saved gate is the same
@@ -87,7 +85,7 @@ class QdpStatePrep(Reopens, Gate):
         if len(row) != self.encoding.width:
             raise ValueError(f"This gate takes {self.encoding.width} features, got {len(row)}. Build a new gate.")
         self._check(row)
-        in_bulk = self.encoding.name == "amplitude" and row.dtype != object and not self._params
+        in_bulk = self.encoding.takes_amplitudes and row.dtype != object and not self._params
         self._amplitudes = row if in_bulk else None
         self._params: list[Any] = [] if in_bulk else [self.validate_parameter(value) for value in row.tolist()]
         self._digest = self._unspelled()
@@ -99,8 +97,8 @@ class QdpStatePrep(Reopens, Gate):
             return parameter
         value = complex(parameter)
         value = value if value.imag else value.real
-        if self.encoding.name == "basis" or not cmath.isfinite(value) or isinstance(value, complex):
-            self._check(np.array([value] + [1] * (self.encoding.width - 1 if self.encoding.name == "basis" else 0)))
+        if self.encoding.takes_indices or not cmath.isfinite(value) or isinstance(value, complex):
+            self._check(np.array([value] + [1] * (self.encoding.width - 1 if self.encoding.takes_indices else 0)))
         return value
 
     def check(self) -> None:
@@ -139,8 +137,7 @@ class QdpStatePrep(Reopens, Gate):
         Only a bound gate keeps its definition, beside the values it was built for: Qiskit changes `params` in place.
         """
         if self.is_parameterized():
-            known = self.encoding.name != "amplitude" and (self.encoding.name != "basis" or self.encoding.width > 1)
-            return self._build() if known else None
+            return self._build() if self.encoding.takes_bits or not self.encoding.loads_data else None
         if self._cached is None or self._cached[0] != self._params:
             self.check()
             self._cached = list(self._params), self._build()
@@ -152,7 +149,7 @@ class QdpStatePrep(Reopens, Gate):
             raise AttributeError("A QdpStatePrep is defined by its features. Wrap another circuit with to_gate().")
 
     def _build(self) -> QuantumCircuit:
-        circuit = _DEFINITIONS.get(self.encoding.name, definitions.rotation_circuit)(self.encoding, self.features)
+        circuit = definitions.define(self.encoding, self.features)
         if not self.inverted:
             return circuit
         # QPY saves an inverted StatePreparation, and then loads it the right way round. Inverting its parts gives

@@ -1,5 +1,5 @@
-"""From a Qiskit circuit to a core circuit.
+"""From a Qiskit circuit to the core's program and its values.
 
-`scan` splits a circuit into hashable `operations` and numbers, `lowering` turns the operations into layers, `layout`
-settles which values differ by row, and `program` joins the cached plan with the numbers. The other files serve these.
+`scan` splits a circuit into hashable `steps` and numbers, `builder` turns the steps into operations once per structure,
+and `circuit` joins those with a call's values. The other files serve these.
 """

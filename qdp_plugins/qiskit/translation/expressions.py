@@ -1,9 +1,16 @@
-"""Parameter expressions: as angles that the kernels compute themselves, or else in torch, for all rows at once."""
+"""Parameter expressions: as angles that the kernels compute themselves, or else in torch, for all rows at once.
 
+Qiskit shows an expression's parts only as text. So the text is parsed, and the result is checked against Qiskit's own
+value at one point, which catches a release that prints differently.
+"""
+
+import cmath
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from qiskit.circuit import Parameter, ParameterExpression
 from qiskit.exceptions import QiskitError
@@ -11,69 +18,112 @@ from torch import Tensor
 
 from qdp_plugins.layers import Angle, Slot
 
-Step = tuple[str, bool, bool]  # an operation, and whether its left and its right operand are leaves
+Value = TypeVar("Value")
+Leaf = Slot | float | complex  # a parameter's column, or a constant
+LEAF = "leaf"
 
-_FUNCTIONS = ("ABS", "ACOS", "ASIN", "ATAN", "CONJ", "COS", "EXP", "LOG", "SIN", "TAN")
-_UNARY = {name: getattr(torch, name.lower()) for name in _FUNCTIONS} | {"SIGN": torch.sgn}
-_BINARY = {"ADD": operator.add, "SUB": operator.sub, "MUL": operator.mul, "DIV": operator.truediv, "POW": operator.pow}
+_FUNCTIONS = ("abs", "acos", "asin", "atan", "conj", "cos", "exp", "log", "sign", "sin", "tan")
+_BINARY = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": operator.pow}
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "**": 4}
+_IN_TORCH = {name: getattr(torch, "sgn" if name == "sign" else name) for name in _FUNCTIONS} | {"negative": torch.neg}
+_IN_NUMPY = {name: getattr(np, re.sub("^a(?!b)", "arc", name)) for name in _IN_TORCH}
+_NAME = r"(?!(?:inf|NaN)i?\b)[^\W\d]\w*(?:\[\d+\])?"
+_TOKEN = re.compile(rf"({_NAME})(\(?)|((?:\d+\.?\d*(?:e[-+]?\d+)?|inf|NaN)i?)|(\*\*|\S)")
+_is_plain = re.compile(_NAME).fullmatch
 
 
 class Formula(NamedTuple):
-    """An expression in postfix form. An operand that is not a leaf comes off the stack."""
+    """An expression in postfix form. Each LEAF among the steps takes the next of the leaves."""
 
-    steps: tuple[Step, ...]
-    leaves: tuple[Slot | float | complex, ...]  # parameters and constants
+    steps: tuple[str, ...]
+    leaves: tuple[Leaf, ...]
+
+    @staticmethod
+    def of(leaf: Leaf) -> "Formula":
+        return Formula((LEAF,), (leaf,))
 
     @property
     def columns(self) -> list[int]:
         return [leaf.column for leaf in self.leaves if isinstance(leaf, Slot)]
 
-    @property
-    def is_complex(self) -> bool:
-        return any(isinstance(leaf, complex) for leaf in self.leaves)
-
 
 def read_formula(expression: ParameterExpression, columns: Mapping[Parameter, int]) -> Formula:
-    def leaf(value: Any) -> Slot | float | complex:
-        if not isinstance(value, ParameterExpression):
-            return complex(value) if value.imag else float(value.real)
-        if value not in columns:
+    if isinstance(expression, Parameter) and expression in columns:
+        return Formula.of(Slot(columns[expression], True))
+    parameters = list(expression.parameters)
+    for parameter in parameters:
+        if parameter not in columns:
             raise QiskitError(
-                f"The parameter '{value}' is unbound: a gate's definition uses it, but the circuit does not list it. "
-                "Put it in that gate's params, or compose the definition into the circuit."
+                f"The parameter '{parameter}' is unbound: a gate's definition uses it, but the circuit does not list "
+                "it. Put it in that gate's params, or compose the definition into the circuit."
             )
-        return Slot(columns[value], True)
-
-    if isinstance(expression, Parameter):
-        return Formula((), (leaf(expression),))
-    # What QPY saves: Qiskit's only form of an expression that needs no computer algebra.
-    replay = [(repr(entry.op).removeprefix("OpCode."), entry.lhs, entry.rhs) for entry in expression._qpy_replay]
-    if not replay:
-        return Formula((), (leaf(expression.numeric(strict=False)),))
-    for name, _, _ in replay:
-        if name not in _UNARY and name.removeprefix("R") not in _BINARY:
-            raise QiskitError(f"The expression {expression} uses {name}, which cannot be evaluated. Bind it first.")
-    steps = tuple((name, left is not None, right is not None) for name, left, right in replay)
-    return Formula(steps, tuple(leaf(value) for _, *sides in replay for value in sides if value is not None))
-
-
-def _run(steps: Sequence[Step], leaves: Iterable[Any], functions: Mapping[str, Callable[..., Any]]) -> Any:
-    leaves = iter(leaves)
-    stack: list[Any] = []
-    for name, *are_leaves in steps:
-        if name in _UNARY:
-            stack.append(functions[name](next(leaves) if are_leaves[0] else stack.pop()))
-            continue
-        left, right = (next(leaves) if is_leaf else None for is_leaf in are_leaves)
-        right = stack.pop() if right is None else right
-        left = stack.pop() if left is None else left
-        stack.append(functions[name](left, right) if name in _BINARY else functions[name[1:]](right, left))
-    return stack.pop() if steps else next(leaves)
+    point = {parameter: 0.2 + 0.6 * (k * 0.618034 % 1) for k, parameter in enumerate(parameters)}
+    names = {parameter: parameter.name for parameter in parameters}
+    printed = expression
+    if not all(map(_is_plain, names.values())):  # a name such as "a + b" must not be read as a sum
+        names = {parameter: f"_{parameter.uuid.hex}" for parameter in parameters}
+        printed = expression.subs({parameter: Parameter(name) for parameter, name in names.items()})
+    try:
+        formula = _parse(str(printed), {names[parameter]: columns[parameter] for parameter in parameters})
+        found = _value_at(formula, {columns[parameter]: value for parameter, value in point.items()})
+        expected = expression.bind_all(point)
+        if cmath.isclose(found, expected, rel_tol=1e-6, abs_tol=1e-9) or not cmath.isfinite(found * expected):
+            return formula
+    except (KeyError, IndexError):
+        pass
+    raise QiskitError(f"Cannot evaluate the expression '{expression!s:.200}' as Qiskit does. Bind it first.")
 
 
-def evaluate(steps: Sequence[Step], leaves: Sequence[Tensor]) -> Tensor:
-    """[rows, formulas], from [rows or 1, formulas] leaves."""
-    return _run(steps, leaves, _UNARY | _BINARY)
+def _parse(text: str, columns: Mapping[str, int]) -> Formula:
+    """By the shunting yard, which needs no recursion: a transpiled circuit's phase is a sum of thousands of terms."""
+    steps: list[str] = []
+    leaves: list[Leaf] = []
+    waiting = ["("]  # operators, brackets, and functions, which stand for their own bracket
+    after_operand = False
+    for name, called, number, sign in _TOKEN.findall(text + ")"):
+        if called or sign == "(":
+            waiting.append(name or sign)
+        elif not sign:
+            constant = complex(0, float(number[:-1])) if number.endswith("i") else float(number or 0)
+            leaves.append(Slot(columns[name], True) if name else constant)
+            steps.append(LEAF)
+        elif sign == "-" and not after_operand:
+            waiting.append("negative")
+        else:
+            level = 1 if sign == ")" else _PRECEDENCE[sign] + (sign == "**")
+            while _PRECEDENCE.get(waiting[-1], 0) >= level:
+                steps.append(waiting.pop())
+            if sign != ")":
+                waiting.append(sign)
+            elif (opening := waiting.pop()) != "(":
+                steps.append(opening)
+        after_operand = sign == ")" or not (sign or called)
+    return Formula(tuple(steps), tuple(leaves))
+
+
+def _run(steps: Sequence[str], leaves: Iterable[Value], functions: Mapping[str, Callable[..., Value]]) -> Value:
+    remaining = iter(leaves)
+    stack: list[Value] = []
+    for step in steps:
+        if step == LEAF:
+            stack.append(next(remaining))
+        elif step in _BINARY:
+            right = stack.pop()
+            stack[-1] = functions[step](stack[-1], right)
+        else:
+            stack[-1] = functions[step](stack[-1])
+    return stack.pop()
+
+
+def _value_at(formula: Formula, point: Mapping[int, float]) -> complex:
+    numbers = np.array([point[leaf.column] if isinstance(leaf, Slot) else leaf for leaf in formula.leaves])
+    with np.errstate(all="ignore"):
+        return complex(_run(formula.steps, numbers, _IN_NUMPY | _BINARY))
+
+
+def evaluate(steps: Sequence[str], leaves: Sequence[Tensor]) -> Tensor:
+    """[..., formulas], from leaves that broadcast to that shape."""
+    return _run(steps, leaves, _IN_TORCH | _BINARY)
 
 
 class _NoAngleError(Exception):
@@ -82,7 +132,7 @@ class _NoAngleError(Exception):
 
 def as_angles(formula: Formula) -> list[Angle] | None:
     """Angles that add up to the formula, if there are such. Their slots are the parameters' columns."""
-    if formula.is_complex:
+    if not all(isinstance(leaf, Slot) or (isinstance(leaf, float) and cmath.isfinite(leaf)) for leaf in formula.leaves):
         return None
     leaves = ([Angle(1.0, (leaf,)) if isinstance(leaf, Slot) else Angle(leaf.real)] for leaf in formula.leaves)
     try:
@@ -124,9 +174,10 @@ def _square(base: list[Angle], exponent: list[Angle]) -> list[Angle]:
 
 
 _ON_SUMS: dict[str, Callable[..., list[Angle]]] = {
-    "ADD": operator.iadd,
-    "SUB": lambda left, right: operator.iadd(left, [-angle for angle in right]),
-    "MUL": _product,
-    "DIV": lambda left, right: _product(left, [Angle(1 / _constant(right))]),
-    "POW": _square,
+    "+": operator.iadd,
+    "-": lambda left, right: operator.iadd(left, [-angle for angle in right]),
+    "*": _product,
+    "/": lambda left, right: _product(left, [Angle(1 / _constant(right))]),
+    "**": _square,
+    "negative": lambda angles: [-angle for angle in angles],
 }

@@ -24,14 +24,10 @@ def matrix_of(operation: Any) -> np.ndarray:
     return np.array(Operator(operation).data)
 
 
-def is_unitary(matrix: np.ndarray) -> bool:
-    """To rounding. One vector with no pattern in it tells, for far less than a matrix product."""
-    probe = np.exp(1j * np.arange(1, len(matrix) + 1) ** 2)
-    return bool(np.abs((matrix @ probe).conj() @ matrix - probe.conj()).max() < 1e-13 * len(matrix))
-
-
 def matrices_by_row(holder: QuantumCircuit, values: Tensor) -> Tensor:
-    """[rows, 2^k, 2^k], from [rows, parameters] of a circuit of one gate. Each distinct row is bound on the host."""
+    """[..., 2^k, 2^k], from [..., parameters] of a circuit of one gate. Each distinct row is bound on the host."""
+    if values.ndim == 1:
+        return matrices_by_row(holder, values[None])[0]
     require_matrices(holder.name, holder.num_qubits, 2 * len(values))
     distinct, places = np.unique(values.numpy(force=True), axis=0, return_inverse=True)
     size = 1 << holder.num_qubits
