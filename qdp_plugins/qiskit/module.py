@@ -13,6 +13,7 @@ from torch import Tensor
 from qdp_plugins.encodings.options import count
 from qdp_plugins.program.measurements import Probabilities
 from qdp_plugins.qiskit.encoder import assign_roles, real_values
+from qdp_plugins.qiskit.readout.outcomes import own_qubits
 from qdp_plugins.qiskit.readout.outputs import Frequencies, MeanValues
 from qdp_plugins.qiskit.translation.circuit import Scanned, Values
 from qdp_plugins.qiskit.translation.noise import Noise, require_noise_model
@@ -174,8 +175,7 @@ def _outcomes(circuit: QuantumCircuit, scanned: Scanned, once: bool) -> Probabil
     """With `once`, a qubit whose final measurement is written to several bits gives only the first."""
     scan = scanned.scan
     if not scan.written:
-        qubits = range(circuit.num_qubits) if circuit.layout is None else circuit.layout.final_index_layout()
-        return Probabilities(tuple(qubits))
+        return Probabilities(own_qubits(circuit))
     bits = sorted(scan.written)
     if once and scan.finally_measured():
         bits = sorted({scan.measured.get(bit, -1 - bit): bit for bit in reversed(bits)}.values())

@@ -9,7 +9,7 @@ from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 from qiskit_machine_learning.primitives import QMLEstimator, QMLSampler
 
 from qdp_plugins.qiskit.primitive import Primitive
-from qdp_plugins.qiskit.readout.outcomes import Readout, register_values
+from qdp_plugins.qiskit.readout.outcomes import Readout, own_qubits, register_values
 from qdp_plugins.qiskit.translation.circuit import Scanned
 from qdp_plugins.qiskit.translation.noise import noise_model_of
 
@@ -26,7 +26,7 @@ def network_arguments(qnn: EstimatorQNN | SamplerQNN, options: dict[str, Any]) -
 
     circuit = arguments["circuit"] = qnn.circuit.copy()
     if not circuit.clbits:
-        qubits = range(circuit.num_qubits) if circuit.layout is None else circuit.layout.final_index_layout()
+        qubits = own_qubits(circuit)
         circuit.add_register(register := ClassicalRegister(len(qubits), "meas"))
         circuit.measure(qubits, register)
     readout, interpret = Readout(circuit, Scanned(circuit)), options.pop("interpret", qnn.interpret)

@@ -17,6 +17,7 @@ from scipy.stats import chi2_contingency
 from qdp_plugins.qiskit import (
     QdpEstimator,
     QdpEstimatorGradient,
+    QdpKernel,
     QdpModule,
     QdpSampler,
     QdpSamplerGradient,
@@ -145,6 +146,18 @@ def test_a_primitive_sees_later_changes_to_its_model_and_a_module_does_not():
     assert module().item() == pytest.approx(-1)
     saved = pickle.loads(pickle.dumps(QdpModule(circuit, observables="Z", noise_model=model)))
     assert saved().item() == pytest.approx(-0.125)
+
+
+def test_the_noisy_kernel_is_the_overlap_of_the_density_matrices():
+    circuit, model, x = random_circuit(1), random_model(1), np.random.default_rng(0).normal(size=(3, 4))
+    states = np.array([density_matrix(circuit, row, model).data for row in x])
+    kernel, expected = QdpKernel(feature_map=circuit, noise_model=model), np.einsum("aij,bji->ab", states, states).real
+    np.testing.assert_allclose(kernel.evaluate(x), expected, atol=1e-9)
+    np.testing.assert_allclose(kernel.evaluate(x[:1], x[1:]), expected[:1, 1:], atol=1e-9)
+    for kind in ("fidelity", "projected"):
+        options = {"feature_map": library.zz_feature_map(4), "kind": kind}
+        pure, quiet = (QdpKernel(**options, noise_model=each).evaluate(x) for each in (None, NoiseModel()))
+        np.testing.assert_allclose(quiet, pure, atol=1e-12)
 
 
 def test_rare_errors_are_kept():

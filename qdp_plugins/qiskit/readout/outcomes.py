@@ -19,6 +19,11 @@ def network_registers(names: Collection[str]) -> list[str]:
     return ["meas"] if "meas" in names else list(names)
 
 
+def own_qubits(circuit: QuantumCircuit) -> tuple[int, ...]:
+    """Where the qubits that the circuit had before any transpiling end up."""
+    return tuple(range(circuit.num_qubits) if circuit.layout is None else circuit.layout.final_index_layout())
+
+
 class Readout:
     """An outcome has one bit for each classical bit that the circuit writes, in the order of their qubits."""
 
