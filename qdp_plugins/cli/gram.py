@@ -53,7 +53,7 @@ def _open_against(arguments: Namespace, first: StateLoader) -> StateLoader:
 def _read(loader: StateLoader) -> tuple[np.ndarray, list[np.ndarray]]:
     features = np.empty((sum(loader.dataset.sizes), loader.dataset.width), loader.dataset.cleaner.dtype)
     labels, start = [], 0
-    for batch in loader.features():
+    for batch in loader.batches(loader.next_epoch(), plain=True):
         if isinstance(batch, tuple):
             labels.append(on_host(batch[1]))
             batch = batch[0]

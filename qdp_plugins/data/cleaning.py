@@ -1,6 +1,6 @@
 """Checks each piece on the host, where a bad value still has a file, a row and a column."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,13 +25,14 @@ class Cleaner(NamedTuple):
     fill_value: float
     encoding: Encoding | None  # whose rules the rows must also meet
 
-    def clean(self, piece: Piece, table: Table, first_row: int, origin: int) -> Cleaned:
+    def clean(self, piece: Piece, table: Table, first_row: int, origin: int, trusting: bool) -> Cleaned:
+        """`trusting` leaves it to the encoding to show up a row that is zero or not finite."""
         features, site = np.asarray(piece.features, self.dtype), _Site(piece, table, first_row)
         labels = None if piece.labels is None else np.asarray(piece.labels, self.label_dtype)
         labels = labels[:, 0] if labels is not None and labels.shape[1] == 1 else labels
         rows = Rows(features, labels, np.arange(len(features)) + (origin + first_row))
-        if not piece.uneven and _is_sound(piece.features) and (piece.labels is None or _is_sound(piece.labels)):
-            self._check_rules(features, np.arange(rows.size), site)
+        if not piece.uneven and _is_sound(piece.features, trusting) and (labels is None or _is_sound(piece.labels)):
+            self._check_rules(features[: 0 if trusting else None], np.arange(rows.size), site)
             return Cleaned(rows)
 
         bad = _bad(piece.features)
@@ -93,8 +94,8 @@ class _Site(NamedTuple):
         return f"{place}: {text!r:.60} is not a number" + " (use one decimal mark, and none for thousands)" * has_marks
 
 
-def _is_sound(values: np.ndarray) -> bool:
-    return not np.ma.is_masked(values) and (values.dtype.kind not in "fc" or bool(np.isfinite(values).all()))
+def _is_sound(values: Any, trusting: bool = False) -> bool:
+    return not np.ma.is_masked(values) and (trusting or values.dtype.kind not in "fc" or np.isfinite(values).all())
 
 
 def _bad(values: np.ndarray) -> np.ndarray:

@@ -113,8 +113,7 @@ def _refuse_doubt(name: str, columns: Sequence[Column], chosen: list[int], reque
             doubt = "has a few integers beside fractions, like a label"
         else:
             continue
-        remedy = f"Pass label={key} or exclude={key}, or keep every column with columns=':'."
-        raise DataError(f"{name}: column {key} {doubt}. {remedy}")
+        raise DataError(f"{name}: column {key} {doubt}. Pass label={key} or exclude={key}, or columns=':' to keep it.")
     if wide := [_key(columns, k) for k in chosen if columns[k].width > 1]:
         choices = f"{wide[0]} alone, or all of {', '.join(_key(columns, k) for k in chosen[:12])}"
         raise DataError(f"{name}: the features could be {choices}. Say which, as in columns={wide[0]}.")

@@ -3,6 +3,8 @@
 import math
 import os
 import re
+from bisect import bisect
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -21,23 +23,14 @@ from qdp_plugins.data.formats.array_files import libsvm_indices
 from qdp_plugins.data.formats.arrays import as_values, sliceable
 from qdp_plugins.data.rows import ROWS_PER_FILE, Rows
 from qdp_plugins.data.table import TEXT, Column, DataError, NoSuchColumnError, Request, Table
-from qdp_plugins.encodings import Encoding
 
 
 class Dataset:
-    def __init__(
-        self,
-        source: Any,
-        request: Request,
-        format: str | None = None,
-        given_labels: Any = None,
-        nulls: str = "reject",
-        fill_value: float = 0,
-        find_encoding: Callable[[int], Encoding | None] = lambda width: None,
-    ) -> None:
+    def __init__(self, source: Any, request: Request, given_labels: Any, find_encoding: Callable[[int], Any]) -> None:
+        nulls, fill_value = request.nulls, float(request.fill_value)
         source = list(source) if isinstance(source, Iterator) else source  # as from Path.glob
         _require_one_order(source, given_labels)
-        self.files = find_files(source, format)
+        self.files = find_files(source, request.format)
         self.folder_labels: dict[int, np.ndarray] = {}  # of each file that has its label in a folder's name
         self.tables = self._open_files(request) if self.files else [open_memory(source, request)]
         self.name = self.tables[0].name + (f" and {len(self.tables) - 1} more" if len(self.tables) > 1 else "")
@@ -59,6 +52,7 @@ class Dataset:
             dtype = np.promote_types(dtype, np.float64)
         self.cleaner = Cleaner(dtype, _label_dtype(tables), nulls, fill_value, find_encoding(self.width))
         self.row_bytes = self.width * dtype.itemsize + 8 * (1 + (tables[0].label.width if tables[0].label else 0))
+        self.if_empty = f"{self.name} has no rows{' without a bad value' * (nulls == 'skip')}."
         self.known_sizes = [None if nulls == "skip" else part.rows for _, part in self.parts]
 
     @cached_property
@@ -66,10 +60,10 @@ class Dataset:
         """How many rows each part gives. Where the format does not say, or rows are skipped, this reads it."""
         sizes = [size or sum(piece.rows.size for piece in self.read(k)) for k, size in enumerate(self.known_sizes)]
         if self.parts and not any(sizes):
-            raise self.no_rows_error()
+            raise DataError(self.if_empty)
         return sizes
 
-    def read(self, number: int) -> Generator[Cleaned]:
+    def read(self, number: int, trusting: bool = False) -> Generator[Cleaned]:
         file, part = self.parts[number]
         row = part.first_row
         with closing(part.read()) as pieces:
@@ -79,7 +73,7 @@ class Dataset:
                     piece = piece._replace(labels=as_values(self.given_labels[row : row + size]))
                 elif file in self.folder_labels:
                     piece = piece._replace(labels=self.folder_labels[file][None].repeat(size, 0))
-                yield self.cleaner.clean(piece, self.tables[file], row, file * ROWS_PER_FILE)
+                yield self.cleaner.clean(piece, self.tables[file], row, file * ROWS_PER_FILE, trusting)
                 row += size
 
     def no_rows(self) -> Rows:
@@ -87,11 +81,11 @@ class Dataset:
         no_labels = None if label is None else np.empty((0, label.width) if label.width > 1 else 0, dtype)
         return Rows(np.empty((0, self.width), self.cleaner.dtype), no_labels, np.empty(0, np.int64))
 
-    def no_rows_error(self) -> DataError:
-        return DataError(f"{self.name} has no rows{' without a bad value' * (self.cleaner.nulls == 'skip')}.")
-
-    def place(self, origin: int) -> str:
+    def place(self, origin: int, check: bool = False) -> str:
+        """With `check`, a bad value that a trusting read let through in this row's part raises its own error."""
         file, row = divmod(origin, ROWS_PER_FILE)
+        if check:
+            deque(self.read(bisect([(k, part.first_row) for k, part in self.parts], (file, row)) - 1), maxlen=0)
         return f"{self.tables[file].name}, row {row}"
 
     def _open_files(self, request: Request) -> list[Table]:
@@ -122,7 +116,7 @@ class Dataset:
         if len(self.tables) > 1:
             raise ValueError("An array of labels goes with one file or array. For several files, name a column.")
         if isinstance(given, str | os.PathLike):
-            stored = Dataset(given, Request(keep_integers=True))
+            stored = Dataset(given, Request(keep_integers=True), None, lambda width: None)
             given = np.concatenate([piece.rows.features for k in range(len(stored.parts)) for piece in stored.read(k)])
         given = sliceable(given)
         rows = sum(part.rows or sum(len(piece.features) for piece in part.read()) for _, part in self.parts)
@@ -166,8 +160,7 @@ def _label_dtype(tables: Sequence[Table]) -> np.dtype | None:
     labels = {table.name: table.label for table in tables if table.label}
     kinds = {(label.dtype == TEXT, label.width): name for name, label in labels.items()}
     if len(kinds) > 1:
-        names = " and ".join(kinds.values())
-        raise DataError(f"{names} have labels of different kinds. Use text in all files, or numbers of one width.")
+        raise DataError(f"{' and '.join(kinds.values())} differ in their kind of label. Use text, or one width.")
     dtype = np.result_type(*{label.dtype for label in labels.values()}) if labels else None
     return np.dtype(np.int64) if dtype is not None and dtype.kind in "iu" and dtype != np.uint64 else dtype
 

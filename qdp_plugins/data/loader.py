@@ -20,7 +20,7 @@ from qdp_plugins.data.dataset import Dataset
 from qdp_plugins.data.epoch import Block, Epoch
 from qdp_plugins.data.files import format_of
 from qdp_plugins.data.table import DataError, Key, Request
-from qdp_plugins.encodings import Encoding, find_encoding, takes_indices
+from qdp_plugins.encodings import Encoding, find_encoding, takes_amplitudes, takes_indices
 from qdp_plugins.encodings import options as check
 from qdp_plugins.runtime.target import Target, as_complex_dtype, as_device, resolve_target
 from qdp_plugins.urls import is_url
@@ -104,13 +104,12 @@ class StateLoader(IterableDataset[Any]):
             None if columns is None else _keys("columns", columns),
             _keys("exclude", exclude),
             _keys("label", label)[0] if is_key else None,
-            *(header, delimiter, decimal, skip_lines, text_encoding, sheet),
+            *(format, nulls, fill_value, header, delimiter, decimal, skip_lines, text_encoding, sheet),
             vector_is_row=encoding is not None and not takes_indices(encoding),
             batch_size=self.batch_size,
             keep_integers=encoding is None and self.dtype is None,
         )
-        policy = check.one_of("nulls", nulls, ("reject", "fill", "skip")), check.real("fill_value", fill_value)
-        self.dataset = Dataset(source, request, format, None if is_key else label, *policy, self._named_encoding)
+        self.dataset = Dataset(source, request, None if is_key else label, self._named_encoding)
         self.named = self.dataset.cleaner.encoding  # None for plain features and for a circuit of the user's
         # Where code of the user's runs in the encoding, its weights could change from batch to batch.
         self._has_fixed_states = self.named is not None and not any(map(callable, options.values()))
@@ -129,7 +128,7 @@ class StateLoader(IterableDataset[Any]):
         return True
 
     def __iter__(self) -> Generator[Any]:
-        return self._batches(self.next_epoch(), plain=self.encoding is None)
+        return self.batches(self.next_epoch(), plain=self.encoding is None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_parent_rank": self._rank()}  # a spawned worker has no process group to ask
@@ -137,10 +136,6 @@ class StateLoader(IterableDataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Sets the next epoch's number, as when resuming. Otherwise each loop counts on by itself."""
         self.epoch = check.count("epoch", epoch)
-
-    def features(self) -> Generator[Any]:
-        """An epoch of the features themselves, checked as for the encoding."""
-        return self._batches(self.next_epoch(), plain=True)
 
     def target(self) -> Target:
         """Where and how precisely the next epoch is encoded."""
@@ -171,8 +166,11 @@ class StateLoader(IterableDataset[Any]):
         workers = (worker.id, worker.num_workers) if worker else (0, 1)
         return Epoch(self.dataset, self.batch_size, (rank, world_size), workers, random, self.shuffle_buffer)
 
-    def _batches(self, epoch: Epoch, plain: bool) -> Generator[Any]:
+    def batches(self, epoch: Epoch, plain: bool) -> Generator[Any]:
         target, dtype = self.target(), self.dtype if self.encoding is None else None
+        # Wide rows cost as much to check as to encode, whereas on the CPU a bad row's state shows it for free.
+        is_wide = takes_amplitudes(self.encoding) and self.dataset.cleaner.nulls == "reject"
+        epoch.trusting = is_wide and target.device.type == "cpu" and not plain
         with closing(epoch.blocks(target.device, can_share=self._has_fixed_states and not plain)) as blocks:
             for block in blocks:
                 batches = _split(block.features.to(dtype=dtype), block.sizes) if plain else self._states(block, target)
@@ -185,7 +183,8 @@ class StateLoader(IterableDataset[Any]):
     def _states(self, block: Block, target: Target) -> Iterator[Tensor]:
         named = self.named if self._has_fixed_states else None
         # Only the result shows an angle that overflows, or that a function of the user's spoils.
-        needs_check = self.validate and not (named and not named.derived and block.is_moderate)
+        is_known = block.is_sound and named is not None and not named.derived
+        needs_check = not is_known and (self.validate or takes_amplitudes(self.encoding))
         together = 1
         if named and not get_worker_info():
             batch_bytes = self.batch_size * target.dtype.itemsize << named.num_qubits
@@ -209,7 +208,7 @@ class StateLoader(IterableDataset[Any]):
             bad = ~encode(False, self.options).isfinite().all(1)
             if not bad.any():
                 raise
-        place = self.dataset.place(int(origins[int(bad.byte().argmax())]))
+        place = self.dataset.place(int(origins[int(bad.byte().argmax())]), check=True)
         remedy = "Rescale the features, or check the weights and any function of yours."
         raise DataError(f"{place}: an angle or amplitude computed from this row is not finite. {remedy}")
 

@@ -57,8 +57,7 @@ def shuffled(runs: Iterable[Rows], capacity: int, random: np.random.Generator) -
     first = list(chain.from_iterable(islice(blocks, -(-capacity // step))))
     if not first:
         return
-    pool = joined(first)
-    del first
+    pool, first = joined(first), []
     for block in blocks:
         for run in block:
             slots = random.choice(pool.size, run.size, replace=False)

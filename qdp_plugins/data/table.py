@@ -32,6 +32,9 @@ class Request:
     columns: Sequence[Key] | None = None
     exclude: Sequence[Key] = ()
     label: Key | None = None
+    format: str | None = None
+    nulls: str = "reject"
+    fill_value: float = 0
     header: bool | None = None
     delimiter: str | None = None
     decimal: str | None = None
@@ -52,6 +55,8 @@ class Request:
         if self.delimiter is not None and not re.fullmatch(r'(?!["\r\n])[\x01-\x7f]', str(self.delimiter)):
             raise ValueError(f"delimiter must be one ASCII character, such as ';', got {self.delimiter!r}.")
         check.one_of("decimal", self.decimal or ".", (".", ","))
+        check.one_of("nulls", self.nulls, ("reject", "fill", "skip"))
+        check.real("fill_value", self.fill_value)
         check.count("skip_lines", self.skip_lines)
         if not find_codec(str(self.text_encoding).lower()):
             raise ValueError(f"Unknown text_encoding {self.text_encoding!r}. Use a name such as 'cp1252'.")

@@ -31,6 +31,17 @@ def test_reject(store, small_pieces, value):
         read(StateLoader(source, "angle", 4, label="kind"))
 
 
+@pytest.mark.parametrize("validate", [True, False])
+@pytest.mark.parametrize(
+    ("row", "message"), [([1, np.inf, 1], "column 1: inf is not"), ([1, 1, np.nan], "column 2: .*missing"), (0, "'amp")]
+)
+def test_amplitudes_that_are_checked_by_their_states(tmp_path, small_pieces, validate, row, message):
+    np.save(tmp_path / "a.npy", X)
+    np.save(tmp_path / "b.npy", np.where(Y[:, None] == 13, row, X))
+    with pytest.raises(ValueError, match=rf"b\.npy, row 13[,:] {message}"):
+        list(StateLoader(tmp_path, "amplitude", 4, shuffle=True, validate=validate))
+
+
 def test_fill_and_skip(store, small_pieces):
     source = store(spoiled(np.nan), Y)
     loader = StateLoader(source, None, 4, label="kind", nulls="fill", fill_value=-1)

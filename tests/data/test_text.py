@@ -128,7 +128,7 @@ def test_labels_that_differ_stay_different(text_file, small_pieces, written, lab
         assert read(source, label="kind")[1][::60] == labels
 
 
-@pytest.mark.parametrize("first", ["1.2.3,4%,cat", "-,-,bird", "missing,missing,bird", "x,y,cat"])
+@pytest.mark.parametrize("first", ["1.2.3,4%,cat", "-,-,bird", "missing,missing,bird", "x,y,cat", "?,none,bird"])
 def test_a_first_row_of_malformed_numbers_must_be_settled(text_file, first):
     path = text_file(f"{first}\n5,2,dog\n3,4,cat\n")
     with pytest.raises(ValueError, match="header=True or header=False"):

@@ -21,8 +21,7 @@ def open_file(file: File, request: Request) -> Table:
         require("pyarrow", "excel" if file.format == "excel" else "data")
         module = import_module(f"{__name__}.{_ON_PYARROW[file.format]}")
     with file.reading():
-        stamp = _stamp(file)
-        if stamp["size"] == 0:
+        if (stamp := _stamp(file))["size"] == 0:
             raise DataError(f"{file.name} is empty. Write it again, or leave it out.")
         table: Table = getattr(module, f"open_{file.format}", array_files.open_in_slices)(file, request)
     return table._replace(parts=[part._replace(read=partial(_read, file, stamp, part)) for part in table.parts])

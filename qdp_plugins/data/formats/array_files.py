@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 import torch
+from numpy.lib import format as npy
 
 from qdp_plugins.data.columns import choose
 from qdp_plugins.data.files import File
@@ -102,7 +103,6 @@ def _numpy(file: File, files: ExitStack) -> Members:
 
 def _npy_array(file: File, stream: IO[bytes]) -> Any:
     """np.load would read a packed or remote array whole."""
-    npy = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, by_column, dtype = read_header(stream)
     if dtype.hasobject:

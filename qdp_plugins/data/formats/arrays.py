@@ -48,11 +48,10 @@ def open_arrays(name: str, load: Load, request: Request, part_pieces: int = 1) -
 def members_of(data: Any) -> Members:
     if isinstance(data, Mapping):
         return [(str(name), sliceable(value)) for name, value in data.items()]
-    if isinstance(data, tuple | list) and data and getattr(data[0], "ndim", 0) > 1:
-        is_stack = isinstance(data, list) and len({getattr(array, "shape", None) for array in data}) == 1
-        if not is_stack:  # as in (x, y)
-            return [(None, sliceable(array)) for array in data]
-    if isinstance(data, tuple) and data and getattr(data[0], "ndim", 0) == 1:
+    axes = getattr(data[0], "ndim", 0) if isinstance(data, tuple | list) and data else 0
+    if axes > 1 and (isinstance(data, tuple) or len({getattr(array, "shape", None) for array in data}) > 1):
+        return [(None, sliceable(array)) for array in data]  # as in (x, y), whereas a list of one shape is a stack
+    if axes == 1 and isinstance(data, tuple):
         raise DataError("A tuple of 1-D arrays could hold rows or columns. Use a list for rows, or a dict for columns.")
     array = sliceable(data)
     return [(None, as_tensor(array) if array.dtype == TEXT else array)]

@@ -58,8 +58,8 @@ def _from_series(series: Any) -> pa.Array:
 def _parquet_batches(file: File, footer: Any, names: list[str], groups: range, positions: list[int], rows: int) -> Any:
     # Without a buffer a whole row group is held in memory, which only a remote file's slow reads are worth.
     opened = partial(pq.ParquetFile, metadata=footer, buffer_size=file.is_local << 16, pre_buffer=False)
-    wanted = [names[k] for k in positions]
     with file.path_or_stream() as source, opened(source) as parquet:
+        wanted = [names[k] for k in positions]
         for batch in parquet.iter_batches(rows, list(groups), wanted, use_threads=file.is_local):
             yield batch if batch.schema.names == wanted else batch.select(wanted)
 

@@ -57,11 +57,10 @@ def has_header(name: str, rows: Sequence[Sequence[str]], request: Request) -> bo
     tops = [first[k] for k in words & numeric]
     are_gaps = len(tops) > 1 == len(set(tops)) or not all(re.search(r"[^\W_]|[%#$°€£]", top) for top in tops)
     recur = any(row != first and first[k] in row[k : k + 1] for k in words for row in below)
-    if not numbers and not (tops and (are_gaps or recur)):
+    if not numbers and not (tops and (are_gaps or recur or {*first} & {*NULLS[1:]})):
         return bool(tops if numeric else words and "?" not in first)
-    # pandas names columns 0, 1, 2 if they have no names.
     counts = bool(numbers) and numbers == list(map(str, range(len(numbers))))
-    if counts and first[0] == "":
+    if counts and first[0] == "":  # as pandas names columns that have no names
         return True
     under = [list(filter(looks_numeric, cells)) for top, *cells in zip_longest(*rows, fillvalue="") if top.isdecimal()]
     stands_out = len(under) == len(numbers) and any(len(cells) > 2 and all(map(is_fraction, cells)) for cells in under)
@@ -83,7 +82,7 @@ def refuse_decimal_commas(name: str, rows: Sequence[Sequence[str]]) -> None:
 def find_decimal(name: str, blocks: Iterable[pa.Array], delimiter: str) -> str:
     """Reads on until a value shows the mark. 1,234 shows nothing, and nor does 1.234 between semicolons."""
     doubtful = None
-    for texts in blocks:
+    for number, texts in enumerate(blocks):
         votes = {}
         for mark in ".,":
             fractions = texts.filter(pc.match_substring_regex(texts, _FRACTION.format(mark)))
@@ -93,7 +92,7 @@ def find_decimal(name: str, blocks: Iterable[pa.Array], delimiter: str) -> str:
             doubtful = doubtful or (unclear[0].as_py() if len(unclear) else None)
         if any(votes.values()):
             return max(votes, key=votes.__getitem__)
-        if delimiter == "," and not doubtful:
+        if number and delimiter == "," and not doubtful:
             break
     if doubtful:
         mark = "," if "," in doubtful else "."

@@ -4,7 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import compress, islice, repeat
 from typing import IO, NamedTuple
 
@@ -20,7 +20,6 @@ MOST_LINES = 1000  # of one quoted value
 class Split(NamedTuple):
     texts: list[pa.Array]  # of each column asked for
     lines: np.ndarray  # where each row starts, from 1
-    lengths: np.ndarray  # how many values each row has
     uneven: dict[int, Uneven]
 
 
@@ -54,12 +53,22 @@ class TextFile(NamedTuple):
                 found += line.strip()[:1] not in ("", "%")
             split = self._split(lines, text, self.skip_lines, [])
         rows = islice(zip(*(texts.to_pylist() for texts in split.texts)), count)
-        return split.lines.tolist(), [[cell.strip() for cell in row[:n]] for row, n in zip(rows, split.lengths)]
+        lengths = (split.uneven[k].found if k in split.uneven else None for k in range(len(split.lines)))
+        return split.lines.tolist(), [[cell.strip() for cell in row[:n]] for row, n in zip(rows, lengths)]
 
     def split(self, positions: Sequence[int]) -> Generator[Split]:
         before, bare = self.skip_lines, " \t\n" + self.delimiter
         with self.open() as text:
-            while lines := text.readlines(piece_bytes(self.width)):
+            while block := text.read(piece_bytes(self.width)) + text.readline():
+                # Most blocks have one whole row on each line, and need no look at single lines.
+                is_plain = self.width > 1 and self.delimiter != " " and self.quote not in block and "%" not in block
+                with suppress(pa.ArrowInvalid):
+                    ends_well = block[block.rfind("\n", 0, -1) + 1 :].strip(bare)
+                    texts = self._parse(block, self.width, positions) if is_plain and ends_well else [()]
+                    if len(texts[0]) == block.count("\n") > 0:
+                        yield Split(texts, np.arange(before, before := before + len(texts[0])) + 1, {})
+                        continue
+                lines = io.StringIO(block).readlines()
                 # Lines of bare delimiters are rows of nulls, except at the file's end, where spreadsheets leave them.
                 while not lines[-1].strip(bare) and (line := text.readline()):
                     lines.append(line)
@@ -79,18 +88,19 @@ class TextFile(NamedTuple):
             records[row] = gap * (width - 1) if used > width else record + gap * (width - used)
             if used > width or lengths[row] < width:
                 uneven[row] = Uneven(None, int(lengths[row]), width)
-        data, names = "\n".join([*(records or [gap * (width - 1)]), ""]).encode(), list(map(str, range(width)))
-        wanted = [names[k] for k in positions] or names
-        marks = {"delimiter": gap, "quote_char": self.quote, "escape_char": self.is_arff and "\\"}
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            pyarrow.csv.ParseOptions(**marks, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted),
-        )
-        if records and table.num_rows != len(records):
+        texts = self._parse("\n".join([*(records or [gap * (width - 1)]), ""]), width, positions)
+        if records and len(texts[0]) != len(records):
             raise DataError(f"{self.name}, line {numbers[0]} or later: a quote is out of place. Correct it.")
-        return Split([texts.combine_chunks() for texts in table.columns], numbers, lengths, uneven)
+        return Split(texts, numbers, uneven)
+
+    def _parse(self, text: str, width: int, positions: Sequence[int]) -> list[pa.Array]:
+        data, names, wanted = text.encode(), list(map(str, range(width))), list(map(str, positions or range(width)))
+        marks = {"delimiter": self.delimiter, "quote_char": self.quote, "escape_char": self.is_arff and "\\"}
+        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
+        parsing = pyarrow.csv.ParseOptions(**marks, ignore_empty_lines=width > 1)
+        typing = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted)
+        table = pyarrow.csv.read_csv(pa.BufferReader(data), reading, parsing, typing)
+        return [texts.chunk(0) if texts.num_chunks == 1 else texts.combine_chunks() for texts in table.columns]
 
     def _records(self, lines: list[str], rest: IO[str], before: int) -> tuple[np.ndarray, list[str], np.ndarray]:
         """The line, the text and the length of each row, with no space where pyarrow would keep it."""

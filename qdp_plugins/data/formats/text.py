@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -115,7 +115,8 @@ def _table_of(file: TextFile, columns: list[Column], request: Request) -> Table:
     if not columns[0].sample:
         return Table(file.name, features, None if label is None else columns[label], [])
     with closing(_texts(file, used := [*features, *([] if label is None else [label])])) as blocks:
-        decimal = request.decimal or dialect.find_decimal(file.name, blocks, file.delimiter)
+        head = pa.array([text for k in used for text in columns[k].sample], pa.string())  # which mostly settles it
+        decimal = request.decimal or dialect.find_decimal(file.name, chain([head], blocks), file.delimiter)
     with closing(_texts(file, list(features))) as blocks:
         is_whole = request.keep_integers and all(narrowest(texts, decimal) == INTEGER for texts in blocks)
     dtype = INTEGER if is_whole else FLOAT
@@ -139,7 +140,7 @@ def _label(file: TextFile, position: int, name: str | None, decimal: str, reques
 
 def _pieces(file: TextFile, positions: list[int], dtype: np.dtype, label: Column | None, decimal: str) -> Pieces:
     """The label's position, if there is one, follows the features'."""
-    for texts, lines, _, uneven in file.split(positions):
+    for texts, lines, uneven in file.split(positions):
         labels = None if label is None else parse(texts.pop(), label.dtype, decimal, "?" * file.is_arff)[:, None]
         values = parse(pa.concat_arrays(texts), dtype, decimal).reshape(len(texts), -1).T
         yield Piece(values, labels, uneven, dict(enumerate(texts)), lines)
