@@ -23,8 +23,10 @@ from pennylane.typing import Result
 
 from qdp_plugins.bridges.frameworks import framework_of
 from qdp_plugins.pennylane.exact import exact_job
+from qdp_plugins.pennylane.gradients.shifts import shifted_results
+from qdp_plugins.pennylane.gradients.transform import param_shift
 from qdp_plugins.pennylane.jobs import Context, run_jobs
-from qdp_plugins.pennylane.sampled import sampled_job
+from qdp_plugins.pennylane.sampled import STATISTICS, sampled_job
 from qdp_plugins.pennylane.wires import listed_wires
 from qdp_plugins.runtime.target import as_complex_dtype, as_device, default_device
 from qdp_plugins.simulation import Settings
@@ -93,13 +95,32 @@ class QdpDevice(DefaultQubit):
     ) -> ExecutionConfig:
         """Under "backprop" PennyLane adds no layer of its own: tensors arrive uncopied, and results leave untouched."""
         config = config or ExecutionConfig()
-        if config.device_options:
+        if config.device_options and config.device_options != _SHIFTS["device_options"]:
             raise DeviceError(f"{NAME} takes its options in qml.device, got {list(config.device_options)} in a config.")
-        if self.supports_derivatives(config, circuit):
+        if config.device_options or self.supports_derivatives(config, circuit):
             wanted = _BACKPROP
+        elif config.gradient_method is qml.gradients.param_shift and self._shifts_by_itself(config, circuit):
+            wanted = _SHIFTS
         else:
             wanted = {"convert_to_numpy": config.interface is not Interface.TORCH and self._traced_key is None}
+            wanted |= {"gradient_method": param_shift} if config.gradient_method is qml.gradients.param_shift else {}
         return config if wanted.items() <= vars(config).items() else replace(config, **wanted)
+
+    def _shifts_by_itself(self, config: ExecutionConfig, circuit: QuantumScript | None) -> bool:
+        """Options, a tracker that counts circuits, and a user's own operations each need PennyLane's transform."""
+        return (
+            circuit is not None
+            and config.interface in (Interface.TORCH, Interface.AUTOGRAD)
+            and not (config.gradient_keyword_arguments or self.tracker.active or self._debugger)
+            and bool(circuit.trainable_params)
+            and all(type(m) in STATISTICS for m in circuit.measurements)
+            and all(kind.__module__.startswith(("pennylane.", "qdp_plugins.")) for kind in set(map(type, circuit)))
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "qjit_capabilities":  # the first thing that Catalyst asks of a device
+            raise DeviceError(f"{NAME} cannot run under qml.qjit. Use jax.jit, which compiles the same QNode.")
+        return Device.__getattr__(self, name)
 
     def preprocess_transforms(self, execution_config: ExecutionConfig | None = None) -> qml.CompilePipeline:
         """`execute` checks and decomposes a tape in the one pass that it makes anyway, so a workflow needs none.
@@ -114,8 +135,7 @@ class QdpDevice(DefaultQubit):
 
     def execute(self, circuits: Sequence[QuantumScript], execution_config: ExecutionConfig | None = None) -> Any:
         config = execution_config or ExecutionConfig()
-        is_backprop = config.gradient_method == "backprop"
-        if is_backprop and any(tape.shots for tape in circuits):
+        if config.gradient_method == "backprop" and not config.device_options and any(tape.shots for tape in circuits):
             raise DeviceError(f"{NAME} cannot backpropagate through shots. Use diff_method='parameter-shift'.")
         is_traced = config.interface is Interface.JAX_JIT or self._traced_key is not None  # its shapes must be fixed
         context = self._context(fill_shots=is_traced or config.mcm_config.postselect_mode == "fill-shots")
@@ -123,6 +143,8 @@ class QdpDevice(DefaultQubit):
             tapes = [self._with_allocated_wires(tape) for tape in circuits]
             for tape in tapes if self._debugger is not None and self._debugger.active else ():
                 self._take_snapshots(tape, context)
+        if config.device_options:
+            return tuple([shifted_results(tape, context) for tape in tapes])
         return _delivered(tuple(self._results(tapes, context)), config)
 
     def _results(self, tapes: Sequence[QuantumScript], context: Context) -> list[Result]:
@@ -159,6 +181,7 @@ _BACKPROP = {
     "grad_on_execution": False,
     "use_device_jacobian_product": False,
 }
+_SHIFTS = _BACKPROP | {"device_options": {"parameter_shift": True}}  # the device attaches that gradient itself
 
 
 @qml.transform

@@ -202,6 +202,17 @@ def test_the_cpu_warning_comes_once(recwarn):
     assert len(recwarn) == (0 if torch.cuda.is_available() else 1)
 
 
+def test_catalyst_is_told_what_to_use():
+    with pytest.raises(DeviceError, match=r"qml.qjit. Use jax.jit"):
+        hasattr(qml.device("qdp.gpu"), "qjit_capabilities")  # its first question
+
+
+def test_pennylanes_own_device_is_left_as_it_was():
+    assert len(qml.devices.DefaultQubit._applied_modifiers) == 2
+    with pytest.raises(NotImplementedError):
+        qml.device("qdp.gpu").compute_derivatives(qml.tape.QuantumScript([qml.RX(0.1, 0)], [z()]))
+
+
 def test_shots_never_pass_for_a_differentiable_result():
     tapes = [qml.tape.QuantumScript([qml.RX(0.1, 0)], [z()], shots) for shots in (None, 10)]
     with pytest.raises(DeviceError, match="through shots"):

@@ -50,6 +50,8 @@ def kraus_operators(op: Channel) -> Array:
 def _one_row(kind: type[Channel], data: Sequence[Array], options: dict[str, Hashable]) -> Array:
     if kind is not qml.QubitChannel:
         data = [math.real(value) for value in alike(*data)]  # in double precision
+    if kind is qml.GeneralizedAmplitudeDamping:  # the one root to which PennyLane adds nothing
+        data = [data[0] + LEAST_WEIGHT * (1 - data[0]), data[1]]
     try:
         operators = (
             _relaxation(*data) if kind is qml.ThermalRelaxationError else kind.compute_kraus_matrices(*data, **options)

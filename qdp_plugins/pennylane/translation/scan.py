@@ -131,6 +131,8 @@ class Scan:
         """Channels of one kind and strength share an operand, as those of a noise model do."""
         if isinstance(op, qml.QubitDensityMatrix):
             state = self.parameter(op.data[0], "density", 2, name=op.name)
+            if state.shape != (1 << len(op.wires),) * 2:
+                raise ValueError(f"{op.name} on {len(op.wires)} wires takes 2^n x 2^n entries, got {state.shape}.")
             return Call(_channel, op.wires.labels, (state,), ("density",))
         if (constant := as_constant(op)) is not None:
             return Call(_channel, op.wires.labels, (), (constant, "kraus"))

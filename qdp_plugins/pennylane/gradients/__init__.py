@@ -1,0 +1,1 @@
+"""Parameter shift: `shifts` runs it on the device as rows of one batch, and `transform` mends PennyLane's own."""

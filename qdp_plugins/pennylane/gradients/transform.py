@@ -1,0 +1,90 @@
+"""PennyLane's parameter-shift transform, made fit for batches and for special values."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import pennylane as qml
+from pennylane.exceptions import DeviceError
+from pennylane.operation import Channel, Operator
+from pennylane.ops import Adjoint, Conditional, Controlled, Exp, Pow, Prod
+from pennylane.queuing import AnnotatedQueue
+from pennylane.tape import QuantumScript
+from pennylane.transforms.core import BoundTransform
+
+from qdp_plugins.pennylane.translation.decompositions import parts_of
+from qdp_plugins.pennylane.translation.matrices import is_followed, is_stock
+from qdp_plugins.pennylane.translation.templates import NAMED, TEMPLATES
+
+# PennyLane's decompositions of these have no derivative at special values, or it does not see their batch.
+TAKEN_APART = (Pow, Exp, Prod, qml.FABLE, qml.StronglyEntanglingLayers, qml.BasicEntanglerLayers)
+
+
+def taken_apart(operations: Iterable[Operator], is_whole: Callable[[Operator], bool]) -> Iterator[Operator]:
+    """Decomposes the trainable operations that are not to stay whole, as far as they have parts."""
+    for op in operations:
+        if type(op) in NAMED or isinstance(op, Channel | qml.QubitDensityMatrix) or not is_followed(*op.data):
+            yield op
+        elif isinstance(op, Conditional) or is_stock(op, Adjoint) or is_stock(op, Controlled):
+            parts = list(taken_apart([op.base], is_whole))
+            yield from [op] if len(parts) == 1 and parts[0] is op.base else _wrapped_like(op, parts)
+        elif is_whole(op) or (found := op.decomposition() if type(op) in TEMPLATES else parts_of(op)) is None:
+            yield op
+        else:
+            yield from taken_apart(found, is_whole)
+
+
+def _wrapped_like(op: Operator, parts: Sequence[Operator]) -> Iterable[Operator]:
+    if isinstance(op, Adjoint):
+        return map(Adjoint, reversed(parts))
+    if isinstance(op, Conditional):
+        return (Conditional(op.meas_val, part) for part in parts)
+    return (qml.ctrl(part, op.control_wires, op.control_values) for part in parts)
+
+
+class _ShiftableConditional(Conditional):
+    """PennyLane's own is left to finite differences, although the rule of its gate holds."""
+
+    @property
+    def grad_method(self) -> str | None:
+        return self.base.grad_method
+
+    @property
+    def parameter_frequencies(self) -> list[tuple[float, ...]]:
+        return self.base.parameter_frequencies
+
+
+def _shift(tape: QuantumScript, **options: Any) -> tuple[Sequence[QuantumScript], Callable[[Any], Any]]:
+    """Refuses what would come out wrong: finite differences of shot noise, and shifts of a postselected ratio."""
+    selecting = [
+        k
+        for k, op in enumerate(tape.operations)
+        if isinstance(op, qml.Projector) or getattr(op, "postselect", None) is not None
+    ]
+    if selecting and any(tape.par_info[k]["op_idx"] < selecting[-1] for k in tape.trainable_params):
+        raise DeviceError(
+            "No shift rule holds for a gate before a postselection. Use diff_method='best' without shots."
+        )
+    with AnnotatedQueue():
+        operations = [
+            _ShiftableConditional(op.meas_val, op.base) if type(op) is Conditional else op for op in tape.operations
+        ]
+    tape = tape.copy(operations=operations, trainable_params=tape.trainable_params)
+    return qml.gradients.param_shift.tape_transform(tape, **{"fallback_fn": None} | options if tape.shots else options)
+
+
+def _expand(tape: QuantumScript, **options: Any) -> tuple[Sequence[QuantumScript], Callable[[Any], Any]]:
+    """A trainable batch becomes a tape for each row. The device runs them, and their shifts, as one batch again."""
+    with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
+        operations = list(taken_apart(tape.operations, lambda op: not isinstance(op, TAKEN_APART)))
+    is_batch = any(is_followed(*op.data) and op.batch_size is not None for op in operations)
+    if not is_batch and list(map(id, operations)) == list(map(id, tape.operations)):
+        return qml.gradients.param_shift.expand_transform(tape, **options)  # which keeps its `trainable_params`
+    steps = [BoundTransform(qml.transform(qml.gradients.param_shift.expand_transform), kwargs=options)]
+    steps = [BoundTransform(qml.transforms.broadcast_expand)] * is_batch + steps
+    tapes, finish = qml.CompilePipeline(steps)([tape.copy(operations=operations)])
+    for each in tapes:
+        each.trainable_params = qml.math.get_trainable_indices(each.get_parameters(trainable_only=False))
+    return tapes, lambda results: finish(results)[0]
+
+
+param_shift = qml.transform(_shift, expand_transform=_expand)
