@@ -31,6 +31,8 @@ from qdp_plugins.program.operations import (
 from qdp_plugins.program.traversal import qubits_in, walk
 
 Controls = Mapping[int, int]  # the value that each of these qubits must have
+Cases = Sequence[Controls]  # they exclude each other, and an operation runs in each of them
+ALWAYS: Cases = ({},)
 
 
 class Record(NamedTuple):
@@ -55,7 +57,7 @@ class Deferred(NamedTuple):
 def deferred(program: Program, recycle: bool) -> Deferred:
     deferral = _Deferral(program, recycle)
     for deferral.now, operation in enumerate(program.operations):
-        deferral.add(operation, {})
+        deferral.add(operation, ALWAYS)
     deferral.now = len(program.operations)
     for qubit in sorted(_disturbed(program.measurements)):
         deferral.release(qubit)
@@ -81,22 +83,22 @@ class _Deferral:
         self.last_written = {op.bit: k for k, op in enumerate(program.operations) if isinstance(op, Measure)}
         self.final = {bit for each in program.measurements if isinstance(each, Probabilities) for bit in each.bits}
 
-    def add(self, operation: Operation, controls: Controls) -> None:
+    def add(self, operation: Operation, cases: Cases) -> None:
         match operation:
             case Measure():
-                self._measure(operation, controls)
+                self._measure(operation, cases)
             case Reset(qubit):
-                self._reset(qubit, controls)
+                self._reset(qubit, cases)
             case Misread():
-                self._misread(operation, controls)
+                self._misread(operation, cases)
             case If():
-                self._branch(operation, controls)
+                self._branch(operation, cases)
             case While():
                 raise ValueError("A while loop has no fixed length, so it needs shots. Sample it, or unroll it.")
             case _:
                 for qubit in sorted(qubits_in([operation])):
                     self.release(qubit)
-                self._emit(operation, controls)
+                self._emit(operation, cases)
 
     def release(self, qubit: int) -> None:
         """Makes the qubit free for other use."""
@@ -121,17 +123,17 @@ class _Deferral:
         placed = (replace(m, bits=tuple(len(wanted.qubits) + bits.index(bit) for bit in m.bits)) for m in misreads)
         return Probabilities(tuple(held), (), wanted.basis), Outcomes(tuple(records), tuple(placed))
 
-    def _measure(self, measure: Measure, controls: Controls) -> None:
+    def _measure(self, measure: Measure, cases: Cases) -> None:
         qubit, bit, wanted = measure.qubit, measure.bit, measure.postselect
         if wanted is not None:
             self.release(qubit)
-            self._emit(Postselect((qubit,), PROJECTORS[wanted]), controls)
-            self.known |= {} if controls else {qubit: wanted}
-        if controls:  # the new record is the old one, except where the controls hold
+            self._emit(Postselect((qubit,), PROJECTORS[wanted]), cases)
+            self.known |= {qubit: wanted} if cases is ALWAYS else {}
+        if cases is not ALWAYS:  # the new record is the old one, except in these cases
             old, new = self._record(bit), self._added()
-            self._copy(old, new, {})
-            self._copy(old, new, controls)
-            self._copy(Record(qubit), new, controls)
+            self._copy(old, new, ALWAYS)
+            self._copy(old, new, cases)
+            self._copy(Record(qubit), new, cases)
             self.records[bit] = Record(new)
         elif qubit in self.known:
             self.records[bit] = Record(None, self.known[qubit])
@@ -139,15 +141,13 @@ class _Deferral:
             self.records[bit] = Record(qubit)
             self.measured.add(qubit)
 
-    def _reset(self, qubit: int, controls: Controls) -> None:
-        if controls:
+    def _reset(self, qubit: int, cases: Cases) -> None:
+        if cases is not ALWAYS:
             self.release(qubit)
-            self._emit(
-                Channel((qubit,), RESETTING) if self.recycle else Apply("swap", (qubit, self._added())), controls
-            )
+            self._emit(Channel((qubit,), RESETTING) if self.recycle else Apply("swap", (qubit, self._added())), cases)
             return
         if qubit in self.known:
-            self._copy(Record(None, self.known[qubit]), qubit, {})
+            self._copy(Record(None, self.known[qubit]), qubit, ALWAYS)
         elif self.recycle and not self._bits_in(qubit):
             self.operations.append(Channel((qubit,), RESETTING))
         else:
@@ -155,8 +155,8 @@ class _Deferral:
         self.measured.discard(qubit)
         self.known[qubit] = 0
 
-    def _misread(self, misread: Misread, controls: Controls) -> None:
-        if not controls and all(self.last_needed[bit] == self.now for bit in misread.bits):
+    def _misread(self, misread: Misread, cases: Cases) -> None:
+        if cases is ALWAYS and all(self.last_needed[bit] == self.now for bit in misread.bits):
             if all(self.last_written.get(bit, 0) <= self.now for bit in misread.bits):
                 self.misreads.append(misread)
                 return
@@ -165,11 +165,11 @@ class _Deferral:
         copies = []
         for bit in misread.bits:
             copies.append(self._added())
-            self._copy(self._record(bit), copies[-1], {})
+            self._copy(self._record(bit), copies[-1], ALWAYS)
             self.records[bit] = Record(copies[-1])
-        self._emit(Channel(tuple(copies), misread.operand, "transitions"), controls)
+        self._emit(Channel(tuple(copies), misread.operand, "transitions"), cases)
 
-    def _branch(self, branch: If, controls: Controls) -> None:
+    def _branch(self, branch: If, cases: Cases) -> None:
         for qubit in sorted(qubits_in([branch])):
             self.release(qubit)
         condition, depth = branch.condition, len(self.reserved)
@@ -177,9 +177,9 @@ class _Deferral:
         self.reserved += [record.qubit for record in records if record.qubit is not None]
         opposite = replace(condition, negated=not condition.negated)
         for body, when in ((branch.body, condition), (branch.otherwise, opposite)):
-            for case in _cases(when, records, controls) if body else ():
-                for operation in body:
-                    self.add(operation, case)
+            narrowed = [each for case in cases for each in _cases(when, records, case)] if body else []
+            for operation in body if narrowed else ():
+                self.add(operation, ALWAYS if narrowed == [{}] else narrowed)
         del self.reserved[depth:]
 
     def _record(self, bit: int) -> Record:
@@ -204,16 +204,16 @@ class _Deferral:
         self.operations.append(Apply(gate, (qubit, added)))
         self.records |= dict.fromkeys(self._bits_in(qubit), Record(added))
 
-    def _copy(self, record: Record, target: int, controls: Controls) -> None:
+    def _copy(self, record: Record, target: int, cases: Cases) -> None:
         """Adds the record to the target, modulo 2."""
-        if record.qubit is not None and controls.get(record.qubit, 1):
-            self._emit(Apply("x", (target,)), {**controls, record.qubit: 1})
+        if (source := record.qubit) is not None:
+            self._emit(Apply("x", (target,)), [{**case, source: 1} for case in cases if case.get(source, 1)])
         elif record.value:
-            self._emit(Apply("x", (target,)), controls)
+            self._emit(Apply("x", (target,)), cases)
 
-    def _emit(self, operation: Operation, controls: Controls) -> None:
-        wrapped = Controlled((operation,), tuple(controls), tuple(controls.values())) if controls else operation
-        self.operations.append(wrapped)
+    def _emit(self, operation: Operation, cases: Cases) -> None:
+        for case in cases:
+            self.operations.append(Controlled((operation,), tuple(case), tuple(case.values())) if case else operation)
 
 
 def _cases(condition: Condition, records: Sequence[Record], controls: Controls) -> Iterator[Controls]:
