@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from itertools import count as naturals
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,103 @@ def estimator_case(num_qubits: int, rows: int, target: float | None, shared: boo
     return Case(work, f"{num_qubits}x{rows}", call(QdpEstimator(), rows), rivals, 1e-9)
 
 
+def against_aer(work: str, size: str, pubs: Callable[[int], list[Any]], target: float, tolerance: float = 1e-9) -> Case:
+    """`pubs` gives those of each estimator's first call, second call, and so on."""
+    from qdp_plugins.qiskit import QdpEstimator
+
+    def call(estimator: Any) -> Callable[[], Any]:
+        turns = naturals()
+        return lambda: np.array([result.data.evs for result in estimator.run(pubs(next(turns))).result()])
+
+    def aer() -> Callable[[], Any]:
+        from qiskit_aer.primitives import EstimatorV2
+
+        return call(EstimatorV2(options=aer_options()))
+
+    return Case(work, size, call(QdpEstimator()), [Rival("Aer EstimatorV2", aer, target, needs=AER)], tolerance)
+
+
+def one_row_case(num_qubits: int) -> Case:
+    from qiskit.quantum_info import SparsePauliOp
+
+    paulis = [SparsePauliOp.from_sparse_list([(p, [k], 1)], num_qubits) for k in range(num_qubits) for p in "XYZ"]
+    pubs = [(model(num_qubits)[0], paulis, table(num_qubits, 1)[0])]
+    return against_aer(f"estimator, {len(paulis)} Paulis", f"{num_qubits}x1", lambda turn: pubs, 5)
+
+
+def new_circuits_case(num_qubits: int, gates: int) -> Case:
+    """As in an architecture search: every call brings another structure. There are more than any cache holds."""
+    from qiskit import QuantumCircuit
+
+    rng, circuits = np.random.default_rng(0), [QuantumCircuit(num_qubits) for _ in range(600)]
+    for circuit in circuits:
+        for kind, angle in zip(rng.integers(5, size=gates), rng.normal(size=gates).tolist()):
+            first, second = rng.permutation(num_qubits)[:2].tolist()
+            name = ("rx", "ry", "rz", "cx", "cz")[kind]
+            getattr(circuit, name)(*((angle, first) if kind < 3 else (first, second)))
+
+    def pubs(turn: int) -> list[Any]:
+        return [(circuits[turn % len(circuits)], {"Z" * num_qubits: 1, "I" * num_qubits: 1})]
+
+    return against_aer(f"estimator, a new circuit of {gates} gates in each call", f"{num_qubits}x1", pubs, 1)
+
+
+def noisy_case(num_qubits: int, rows: int) -> Case:
+    from qiskit import transpile
+    from qiskit.providers.fake_provider import GenericBackendV2
+    from qiskit.quantum_info import SparsePauliOp
+    from qiskit_aer.noise import NoiseModel
+    from qiskit_aer.primitives import EstimatorV2
+
+    from qdp_plugins.qiskit import QdpEstimator
+
+    device, values = GenericBackendV2(num_qubits, seed=0), table(num_qubits, rows)
+    circuit = transpile(model(num_qubits)[0], device, optimization_level=1, seed_transpiler=0)
+    observable, noise = SparsePauliOp("Z" * num_qubits).apply_layout(circuit.layout), NoiseModel.from_backend(device)
+
+    def call(estimator: Any) -> Callable[[], Any]:
+        return lambda: estimator.run([(circuit, observable, values)]).result()[0].data.evs
+
+    options = aer_options()["backend_options"] | {"method": "density_matrix", "noise_model": noise}
+    aer = Rival("Aer EstimatorV2", lambda: call(EstimatorV2(options={"backend_options": options})), 10)
+    ours = call(QdpEstimator(noise_model=noise))
+    return Case("estimator with a backend's noise", f"{num_qubits}x{rows}", ours, [aer], 1e-6)
+
+
+def dynamic_case(num_qubits: int, rounds: int, shots: int) -> Case:
+    """Each round measures a qubit, corrects its neighbour and resets it. The results compared are the bits' means."""
+    from qiskit import QuantumCircuit
+    from qiskit_aer import AerSimulator
+
+    from qdp_plugins.qiskit import QdpBackend
+
+    rng, circuit = np.random.default_rng(0), QuantumCircuit(num_qubits, num_qubits + rounds)
+    for turn in range(rounds):
+        for qubit in range(num_qubits):
+            circuit.ry(rng.normal(), qubit)
+        circuit.cx(range(num_qubits - 1), range(1, num_qubits))
+        circuit.measure(turn % num_qubits, num_qubits + turn)
+        with circuit.if_test((num_qubits + turn, 1)):
+            circuit.x((turn + 1) % num_qubits)
+        circuit.reset(turn % num_qubits)
+    circuit.measure(range(num_qubits), range(num_qubits))
+
+    def call(backend: Any) -> Callable[[], Any]:
+        def means() -> np.ndarray:
+            counts = backend.run(circuit, shots=shots, seed_simulator=1).result().data()["counts"]
+            outcomes = np.array([int(key, 16) for key in counts])
+            return np.array(list(counts.values())) @ (outcomes[:, None] >> np.arange(circuit.num_clbits) & 1) / shots
+
+        return means
+
+    rivals = [
+        Rival("Aer", lambda: call(AerSimulator()), 5),
+        Rival("Aer, shot branching", lambda: call(AerSimulator(shot_branching_enable=True)), 5),
+    ]
+    work = f"dynamic circuit, {rounds} measurements and resets, {shots} shots"
+    return Case(work, f"{num_qubits}x1", call(QdpBackend()), rivals, 0.1)
+
+
 def sampler_case(num_qubits: int, rows: int) -> Case:
     from qiskit.primitives import StatevectorSampler
 
@@ -87,8 +185,9 @@ def sampler_case(num_qubits: int, rows: int) -> Case:
 
         return call(SamplerV2(options=aer_options()), part)
 
+    stock = partial(StatevectorSampler, seed=np.random.default_rng(1))  # its first run draws our shots
     rivals = [
-        Rival("StatevectorSampler", lambda: call(StatevectorSampler(seed=1), part), scale=rows / part),
+        Rival("StatevectorSampler", lambda: call(stock(), part), scale=rows / part),
         Rival("Aer SamplerV2", aer, scale=rows / part, compare=False, needs=AER),
     ]
     return Case("sampler, 1024 shots", f"{num_qubits}x{rows}", call(QdpSampler(seed=1), rows), rivals, 0)
@@ -173,12 +272,17 @@ def cases() -> Iterator[Case]:
     if find_spec("qiskit") is None:
         return
     batch, states = (50, None) if ON_GPU else (10, 10)
-    yield estimator_case(10, 256, batch)
-    yield estimator_case(16, 256, batch)
+    yield estimator_case(10, 256, batch if ON_GPU else 80)
+    yield estimator_case(16, 256, batch if ON_GPU else 40)
     yield estimator_case(7, 100, batch)
     yield estimator_case(10, 256, batch, shared=False)
     yield estimator_case(2, 1, 1)
     yield estimator_case(5, 1, 1)
+    yield one_row_case(19)
+    yield new_circuits_case(8, 60)
+    if find_spec(AER) is not None:
+        yield noisy_case(6, 64)
+        yield dynamic_case(10, 8, 4096)
     yield sampler_case(10, 256)
     yield sampler_case(2, 1)
     yield state_case("zz_feature_map", 12, states)

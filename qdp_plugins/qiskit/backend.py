@@ -1,6 +1,5 @@
 """The simulator as a Qiskit backend."""
 
-import copy
 import uuid
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -47,20 +46,21 @@ class QdpBackend(BackendV2):
 
     Args:
         noise_model: Aer's. The backend then has the model's basis gates, so that transpiled circuits meet its errors.
+        target: a device's gates and coupling map, in place of those.
         **options: defaults for `run`: `shots`, `memory`, `seed_simulator`, `dtype` and `device`.
     """
 
-    def __init__(self, *, noise_model: "NoiseModel | None" = None, **options: Any) -> None:
+    def __init__(
+        self, *, noise_model: "NoiseModel | None" = None, target: Target | None = None, **options: Any
+    ) -> None:
         require_noise_model(noise_model)
         super().__init__(name="qdp", description="The qdp_plugins simulator", noise_model=noise_model, **options)
-        self._device_target: Target | None = None
+        self._device_target = target
 
     @classmethod
     def from_backend(cls, backend: BackendV2, **options: Any) -> Self:
         """With that backend's gates, coupling map and noise."""
-        simulator = cls(**{"noise_model": noise_model_of(backend)} | options)
-        simulator._device_target = copy.deepcopy(backend.target)
-        return simulator
+        return cls(**{"noise_model": noise_model_of(backend), "target": backend.target} | options)
 
     @classmethod
     def _default_options(cls) -> Options:

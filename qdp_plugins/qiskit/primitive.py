@@ -39,6 +39,18 @@ class Primitive:
         primitive.target = backend.target
         return primitive
 
+    @property
+    def options(self) -> Self:
+        """Where sQUlearn reads and sets `default_precision` and `default_shots`, as on the backend primitives."""
+        return self
+
+    @property
+    def backend(self) -> BackendV2:
+        """One with the same noise and gates, to transpile for."""
+        from qdp_plugins.qiskit.backend import QdpBackend
+
+        return QdpBackend(noise_model=self.noise_model, target=self.target, dtype=self.dtype, device=self.device)
+
     def scanned(self, circuit: QuantumCircuit) -> Scanned:
         return Scanned(circuit, None if self.noise_model is None else Noise(self.noise_model, self.target))
 

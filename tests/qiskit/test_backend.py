@@ -85,6 +85,15 @@ def test_qiskits_primitives_run_their_rows_as_one_batch(monkeypatch):
     )
 
 
+def test_what_squlearns_executor_asks():
+    """It takes a backend with "statevector" in its name for Aer's, and reaches a primitive's shots by `options`."""
+    sampler = QdpSampler.from_backend(device := GenericBackendV2(2, seed=0))
+    sampler.options.default_shots = 7
+    assert "statevector" not in sampler.backend.name and sampler.backend.target is device.target
+    circuit = transpile(ANSATZ.measure_all(inplace=False), sampler.backend)
+    assert sampler.run([(circuit, [1, 2, 3, 4])]).result()[0].data.meas.num_shots == 7
+
+
 def test_bad_runs():
     good, bad = (ANSATZ.assign_parameters([1, 2, 3, last]).measure_all(inplace=False) for last in (4, 5))
     bad.data[0] = bad.data[0].replace(operation=library.RYGate(np.inf))

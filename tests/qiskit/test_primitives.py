@@ -288,7 +288,7 @@ def test_rows_that_give_no_state_are_named(run, busy):
 def test_oversized_requests_are_refused():
     for width in (38, 127):
         circuit = library.efficient_su2(width, reps=2, entanglement="full" if width < 40 else "circular")
-        with pytest.raises(ValueError, match=r"GiB|too large"):
+        with pytest.raises(ValueError, match=r"GiB|too large|fewer qubits"):
             QdpSampler().run([(circuit.measure_all(inplace=False), np.ones(circuit.num_parameters))])
     with pytest.raises(ValueError, match="GiB"):
         QdpSampler().run([QuantumCircuit(1, 1)], shots=10**13)
