@@ -2,7 +2,7 @@
 
 import gc
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -12,24 +12,61 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from qdp_plugins.backends.tensors import untraced
+
 # Threads take turns. Triton's interpreter keeps its program id in a global, and its compiler calls ast.parse, which
 # in Python 3.11 fails if a garbage collection lets a second thread in.
 _TURN = threading.RLock()
 
 
-def launch(kernel: Any, programs: int, device: torch.device, *arguments: Any, **options: Any) -> None:
+def launch(kernel: Any, programs: int, device: torch.device, *arguments: Any, **options: Any) -> Any:
     """Runs on the device's current stream. The grid has one axis, the only one that takes more than 65,535.
 
-    With no programs, this only compiles the kernel.
+    With no programs, this only compiles the kernel. It returns the compiled kernel, or None in the interpreter.
     """
     if device.type == "cuda" and device.index != torch.cuda.current_device():
         with torch.cuda.device(device):
-            launch(kernel, programs, device, *arguments, **options)
-    elif not programs:
-        kernel.run(*arguments, grid=(1,), warmup=True, enable_fp_fusion=True, **options)
-    else:
-        with _TURN, np.errstate(all="ignore") if device.type == "cpu" else nullcontext():
-            kernel[(programs,)](*arguments, enable_fp_fusion=True, **options)
+            return launch(kernel, programs, device, *arguments, **options)
+    if not programs:
+        return kernel.run(*arguments, grid=(1,), warmup=True, enable_fp_fusion=True, **options)
+    with _TURN, np.errstate(all="ignore") if device.type == "cpu" else nullcontext():
+        return kernel[(programs,)](*arguments, enable_fp_fusion=True, **options)
+
+
+class Kernel:
+    """`launch` without Triton's look at every argument, which takes longer than the launch itself.
+
+    The kernel must not specialise on any integer, nor on the alignment of a tensor that callers bring. On AMD, Triton
+    also specialises on the tensors' sizes, so there it looks each time.
+    """
+
+    def __init__(self, kernel: Any, constants: tuple[Any, ...], device: torch.device, **options: int) -> None:
+        self.kernel, self.constants, self.device, self.options = kernel, constants, device, options
+        self.compiled: dict[Hashable, Any] = {}
+        self.is_direct = gpu_of(device).backend == "cuda" and not triton.knobs.runtime.interpret
+        self.has_neighbours = device.type == "cuda" and torch.cuda.device_count() > 1
+
+    def is_compiled(self, dtypes: Hashable) -> bool:
+        return dtypes in self.compiled
+
+    def __call__(self, programs: int, dtypes: Hashable, *arguments: Any) -> None:
+        """`dtypes` tells apart the calls whose tensors differ in dtype. The constants follow the arguments."""
+        compiled = self.compiled.get(dtypes) if self.is_direct and programs else None
+        if compiled is None or (self.has_neighbours and self.device.index != torch.cuda.current_device()):
+            arguments += self.constants
+            self.compiled[dtypes] = launch(self.kernel, programs, self.device, *arguments, **self.options)
+        else:
+            compiled[programs, 1, 1](*arguments, *self.constants)
+
+
+kernel_for = cache(Kernel)
+
+
+@cache
+def unused(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """For a pointer that a launch does not follow, so that each kernel keeps one signature."""
+    with untraced():
+        return torch.empty(2, dtype=dtype, device=device)
 
 
 @contextmanager

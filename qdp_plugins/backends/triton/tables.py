@@ -1,19 +1,26 @@
-"""Writes chains and sweeps into the tables that the kernels read. Each kernel file describes its own layout."""
+"""What the kernels read about a run of sweeps: one array of int64 records, and one of int16 lookups."""
 
 import math
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from qdp_plugins.backends.triton.kernels import sweep as kernel
+from qdp_plugins.backends.triton.frames import Shape
 from qdp_plugins.backends.triton.kernels.angles import PER_ROW, SHARED
-from qdp_plugins.backends.triton.schedule import Gates, Hadamards, Sweep, Terms, Tiling, Work
-from qdp_plugins.layers import Affine, Angle, Slot, Term, qubits_of
-from qdp_plugins.layers.bits import pick_bits
-from qdp_plugins.planning.fused import NO_SPIN, Chain
+from qdp_plugins.backends.triton.kernels.indices import SIDES_SHIFT
+from qdp_plugins.layers import Affine, Angle, Slot
+from qdp_plugins.planning.fused import NO_SPIN, Chain, is_per_row
 
 HALF_TURNS = 0.25 / math.pi  # from an angle in radians to half of it in turns
+
+
+class Parity(NamedTuple):
+    """A mask, as a frame sees it."""
+
+    position: int
+    tile: int  # of the tile's number, with the bit ALWAYS for a minus sign
 
 
 def bits_of(real: float) -> int:
@@ -24,13 +31,18 @@ def _kind(slot: Slot) -> int:
     return (PER_ROW if slot.per_row else SHARED).value
 
 
+def kinds_of(angles: Sequence[Angle]) -> int:
+    """The kinds of value that they read."""
+    return sum({_kind(slot) for angle in angles for slot in angle.slots})
+
+
 def _angle_words(angles: Sequence[Angle], unit: float) -> list[int]:
     slots = [sum(4 * slot.column + _kind(slot) << 32 * k for k, slot in enumerate(angle.slots)) for angle in angles]
     return [*slots, *(bits_of(angle.scale * unit) for angle in angles), *(bits_of(angle.shift) for angle in angles)]
 
 
 def chain_words(chains: Sequence[Chain]) -> tuple[list[int], int]:
-    """The table, and its depth."""
+    """The links, and how many each chain is padded to."""
     depth, words = max(map(len, chains), default=0), []
     for k in range(depth):
         spins = [chain[k] if k < len(chain) else NO_SPIN for chain in chains]
@@ -39,60 +51,92 @@ def chain_words(chains: Sequence[Chain]) -> tuple[list[int], int]:
     return words or [0], depth
 
 
-class SweepTable:
-    def __init__(self, num_qubits: int, tiling: Tiling) -> None:
-        self.width, self.tiling = max(num_qubits, tiling.tile), tiling
-        self.words: list[int] = []
-        self.lookups = [np.zeros(1 << tiling.tile, np.int16)]
-        self._stored: dict[tuple[int, ...], int] = {}  # repeated layers share their records
-        self._looked_up: dict[tuple[int, ...], int] = {}
+class GateList:
+    """The chains that `prepare` multiplies into gates."""
 
-    def _store(self, words: Sequence[int]) -> int:
+    def __init__(self, group: int) -> None:
+        self.group = group  # rotations that share their cosines start at a multiple of this
+        self.chains: list[Chain] = []
+        self.are_rotations: list[bool] = []
+
+    def add(self, chains: Sequence[Chain], are_rotations: bool) -> int:
+        if are_rotations:
+            self.align()
+        self.chains += chains
+        self.are_rotations += [are_rotations] * len(chains)
+        return len(self.chains) - len(chains)
+
+    def align(self) -> None:
+        self.add([()] * (-len(self.chains) % self.group), False)
+
+
+class Tables:
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.group = shape, 2 if shape.thread == 2 else 4
+        self.words: list[int] = []
+        self.lookups: list[np.ndarray] = []
+        self.common, self.own = GateList(self.group), GateList(self.group)  # for all rows, and for each
+        self.diagonals: list[tuple[int, int]] = []  # for each tile of factors: where its terms are, and its number
+        self.operands: dict[int, int] = {}  # the number that each matrix has here
+        self.kinds = 0  # of step
+        self._stored: dict[tuple[int, ...], int] = {}  # repeated layers share their records
+        self._looked_up: dict[object, int] = {}
+        self._lookups_size = 0
+
+    def store(self, words: Sequence[int]) -> int:
+        """Returns where they are."""
         key = tuple(words)
         if key not in self._stored:
             self._stored[key] = len(self.words)
             self.words += key
         return self._stored[key]
 
-    def add(self, sweep: Sweep, start: int = kernel.LOADED.value, data: Sequence[int] = ()) -> int:
-        """Returns where the sweep's record is."""
-        inner, outer = qubits_of(sweep.qubits), qubits_of((1 << self.width) - 1 & ~sweep.qubits)
-        plain = Affine(tuple(1 << qubit for qubit in inner + outer))
-        source = plain if sweep.source is None else self._padded(sweep.source).after(plain)
-        maps = [self._store([each.offset, *each.columns]) for each in (source, plain)]
-        steps = [word for step in sweep.steps for word in self._step(step, inner, outer)]
-        return self._store([start, self._store(data), *maps, len(sweep.steps), *steps])
+    def store_map(self, indices: Affine) -> int:
+        return self.store([indices.offset, *indices.columns])
 
-    def _padded(self, source: Affine) -> Affine:
-        return source._replace(columns=source.columns + Affine.identity(self.width).columns[len(source.columns) :])
+    def gates(self, chains: Sequence[Chain], are_rotations: bool = False, pad: bool = True) -> int:
+        """The first one's number, inverted if each row has its own. With `pad` there is one for every axis."""
+        padded = [*chains, *[()] * (self.group - len(chains))] if pad else chains
+        if any(map(is_per_row, chains)):
+            return ~self.own.add(padded, are_rotations)
+        return self.common.add(padded, are_rotations)
 
-    def _step(self, step: Work, inner: list[int], outer: list[int]) -> tuple[int, int, int]:
-        match step:
-            case Gates(numbers, undo):
-                top_first = [numbers.get(qubit, -1) for qubit in reversed(inner)]
-                return kernel.GATES.value, self._store(top_first + [-1] * self.tiling.thread), undo
-            case Hadamards(numbers):
-                mask = sum(1 << k for k, qubit in enumerate(reversed(inner)) if qubit in numbers)
-                return kernel.HADAMARDS.value, mask, bits_of(0.5 ** (len(numbers) / 2))
-            case Terms(terms, measured):
-                kinds = sum({_kind(slot) for term in terms for slot in term.angle.slots})
-                return (kernel.PARITIES if measured else kernel.PHASE).value, self._terms(terms, inner, outer), kinds
-        source = self._padded(step)
-        images = [source.offset, *(source.columns[qubit] for qubit in inner + outer)]
-        return kernel.GATHER.value, self._store([pick_bits(image, inner) for image in images]), 0
+    def operand(self, operand: int) -> int:
+        return self.operands.setdefault(operand, len(self.operands))
 
-    def _terms(self, unsorted: Sequence[Term], inner: list[int], outer: list[int]) -> int:
-        split = {mask: (pick_bits(mask, inner), pick_bits(mask, outer)) for mask in {term.mask for term in unsorted}}
-        terms = sorted(unsorted, key=lambda term: split[term.mask])
-        masks, chunk = tuple(split[term.mask][0] for term in terms), self.tiling.sizes[2]
-        firsts: dict[tuple[int, int], int] = {}
-        packed = [mask | firsts.setdefault((k // chunk, mask), k % chunk) << 16 for k, mask in enumerate(masks)]
+    def tabulate(self, terms: int, tiles: int) -> int:
+        """Returns the number of the first tile of factors."""
+        self.diagonals += [(terms, tile) for tile in range(tiles)]
+        return len(self.diagonals) - tiles
+
+    def gather(self, origins: Affine, sides: Affine | None) -> tuple[int, int]:
+        """Where the axes' columns are, and where the threads' shares are. `sides` maps a thread to its sides."""
+        if (origins, sides) not in self._looked_up:
+            shares = np.array([origins.offset | (sides.offset if sides else 0) << SIDES_SHIFT.value], np.uint16)
+            for k in range(self.shape.tile - self.shape.thread):
+                column = origins.columns[k] | (sides.columns[k] if sides else 0) << SIDES_SHIFT.value
+                shares = np.concatenate([shares, shares ^ np.uint16(column)])
+            self._looked_up[origins, sides] = self._add_lookup(shares.view(np.int16))
+        return self.store(origins.columns[::-1][: self.shape.thread]), self._looked_up[origins, sides]
+
+    def terms(self, unsorted: Sequence[tuple[Parity, Angle]]) -> int:
+        """Returns where they are. kernels/parities.py gives the format."""
+        terms = sorted(unsorted, key=lambda term: term[0])
+        masks, chunk = tuple(parity.position for parity, _ in terms), self.shape.sizes[2]
         if masks not in self._looked_up:
-            self._looked_up[masks] = len(self.lookups) << self.tiling.tile
-            for start in range(0, len(masks), chunk):
-                lookup, some = np.full(1 << self.tiling.tile, -1, np.int16), masks[start : start + chunk]
-                np.maximum.at(lookup, list(some), np.arange(len(some), dtype=np.int16))
-                self.lookups.append(lookup)
-        packed = [word | split[term.mask][1] << 32 for word, term in zip(packed, terms)]
-        angles = _angle_words([term.angle for term in terms], -HALF_TURNS)
-        return self._store([len(terms), self._looked_up[masks], *angles, *packed])
+            lookups = np.full((-(-len(masks) // chunk), 1 << self.shape.tile), -1, np.int16)
+            chunks, places = np.divmod(np.arange(len(masks)), chunk)
+            np.maximum.at(lookups, (chunks, masks), places.astype(np.int16))
+            self._looked_up[masks] = self._add_lookup(lookups.ravel())
+        firsts: dict[tuple[int, int], int] = {}
+        packed = [
+            mask | firsts.setdefault((k // chunk, mask), k % chunk) << 16 | tile << 32
+            for k, ((mask, tile), _) in enumerate(terms)
+        ]
+        angles = _angle_words([angle for _, angle in terms], -HALF_TURNS)
+        return self.store([len(terms), self._looked_up[masks], *angles, *packed])
+
+    def _add_lookup(self, entries: np.ndarray) -> int:
+        self.lookups.append(entries)
+        self._lookups_size += len(entries)
+        return self._lookups_size - len(entries)

@@ -9,6 +9,7 @@ import triton.language as tl
 
 SHARED = tl.constexpr(1)  # a slot is 4 * column + one of these, or 0 for no slot
 PER_ROW = tl.constexpr(2)
+OPERANDS = tl.constexpr(4)  # the third kind of value whose gradients can be wanted
 
 
 @triton.jit

@@ -13,6 +13,12 @@ def times(ar: tl.tensor, ai: tl.tensor, br: tl.tensor, bi: tl.tensor):
 
 
 @triton.jit
+def negligible(REAL: tl.constexpr):
+    """A stand-in for 0 among numbers near 1: far below their rounding, yet its cube is a normal number."""
+    return tl.full([], 2.0**-34 if tl.float32 == REAL else 2.0**-70, REAL)
+
+
+@triton.jit
 def load_pairs(base: tl.tensor, index: tl.tensor, live: tl.tensor):
     """The complex entries at a 1-D index, or zeros where it is not live."""
     return tl.split(tl.load(base + 2 * index[:, None] + tl.arange(0, 2)[None, :], live[:, None], other=0.0))

@@ -3,8 +3,9 @@ depends on how many terms there are, or on how many qubits each has.
 
 A list of terms is its length, where its lookup starts, a list of angles (see angles.py), and one more array. That
 packs each term's mask within the tile (bits 0 to 15), the place of the first term to share it (16 to 31), and its
-mask outside the tile. Terms come sorted by the inner mask, and go K at a time. For each such chunk, the lookup holds
-2^T int16: the place of the last term with that mask, or -1. A measured term's angle is just its column's slot.
+mask outside the tile, where the bit ALWAYS stands for a minus sign. Terms come sorted by the inner mask, and go K at a
+time. For each such chunk, the lookup holds 2^T int16: the place of the last term with that mask, or -1. A measured
+term's angle is just its column's slot.
 """
 
 import triton
@@ -12,13 +13,9 @@ import triton.language as tl
 
 from qdp_plugins.backends.triton.kernels.angles import deposit, evaluate
 from qdp_plugins.backends.triton.kernels.numbers import cis, is_odd, whole_turns
-from qdp_plugins.backends.triton.kernels.tile import fenced, walsh
+from qdp_plugins.backends.triton.kernels.tile import positions, walsh
 
-
-@triton.jit
-def _transform(x: tl.tensor, SIZES: tl.constexpr):
-    """result[i] = the sum of x[m] (-1)^parity(i & m)."""
-    return walsh(x, None, SIZES[0], SIZES[1])
+ALWAYS = tl.constexpr(1 << 30)  # above the bits of any tile's number
 
 
 @triton.jit
@@ -27,17 +24,17 @@ def _chunk(terms: tl.tensor, count: tl.tensor, start: tl.tensor, tile: tl.tensor
     term = start + tl.arange(0, K)
     angles, live = terms + 2 + term, term < count
     masks = tl.load(angles + 3 * count, live, other=0)
-    return angles, live, is_odd((masks >> 32).to(tl.int32) & tile, 31), masks.to(tl.int32)
+    return angles, live, is_odd((masks >> 32).to(tl.int32) & (tile | ALWAYS), 31), masks.to(tl.int32)
 
 
 @triton.jit
-def _scatter(coefficients: tl.tensor, inner: tl.tensor, lookup: tl.tensor, TYPE: tl.constexpr, T: tl.constexpr):
+def _scatter(coefficients: tl.tensor, inner: tl.tensor, lookup: tl.tensor, TYPE: tl.constexpr, SIZES: tl.constexpr):
     """[2^T]: the coefficients added up by mask, as differences of one running sum."""
     running = tl.cumsum(coefficients, 0)
     sums = running - tl.gather(running - coefficients, inner >> 16, 0)
     if tl.int32 == TYPE:
         sums = (sums + (1 << 31)) >> 32
-    last = tl.load(lookup + tl.arange(0, 1 << T)).to(tl.int32)
+    last = tl.load(lookup + positions(SIZES)).to(tl.int32)
     return tl.where(last >= 0, tl.gather(sums.to(TYPE), tl.maximum(last, 0), 0), 0)
 
 
@@ -53,9 +50,9 @@ def phase_factor(terms: tl.tensor, context: tl.tuple, values: tl.tuple, REAL: tl
     for start in range(0, count, K):
         angles, live, negative, inner = _chunk(terms, count, start, tile, K)
         whole, bad = whole_turns(evaluate(angles, count, live, values))
-        turns += _scatter(tl.where(negative, -whole, whole), inner, lookup + ((start // K) << T), TURNS, T)
+        turns += _scatter(tl.where(negative, -whole, whole), inner, lookup + ((start // K) << T), TURNS, SIZES)
         poison += bad.to(REAL)
-    c, s = cis(_transform(fenced(turns), SIZES))
+    c, s = cis(walsh(turns, SIZES))
     return c + tl.sum(poison), s
 
 
@@ -70,8 +67,8 @@ def spread(terms: tl.tensor, context: tl.tuple, weights: tl.tensor, REAL: tl.con
     for start in range(0, count, K):
         angles, live, negative, inner = _chunk(terms, count, start, tile, K)
         size = tl.load(weights + (tl.load(angles, live, other=0) >> 2), live, other=0.0).to(tl.float64)
-        total += _scatter(tl.where(negative, -size, size), inner, lookup + ((start // K) << T), REAL, T)
-    return _transform(fenced(total), SIZES)
+        total += _scatter(tl.where(negative, -size, size), inner, lookup + ((start // K) << T), REAL, SIZES)
+    return walsh(total, SIZES)
 
 
 @triton.jit
@@ -81,13 +78,23 @@ def _picked(spectrum: tl.tensor, negative: tl.tensor, inner: tl.tensor):
 
 
 @triton.jit
-def measure(terms: tl.tensor, tile: tl.tensor, weights: tl.tensor, out: tl.tensor, SIZES: tl.constexpr):
-    """Adds each term's signed sum of the weights to the entry of `out` that its slot names."""
-    spectrum, count = _transform(weights, SIZES), tl.load(terms).to(tl.int32)
+def report(places: tl.tensor, sums: tl.tensor, live: tl.tensor, WIDE: tl.constexpr):
+    """The tiles of a wide row add up their shares of a result."""
+    if WIDE:
+        tl.atomic_add(places, sums.to(tl.float64), live, sem="relaxed")
+    else:
+        tl.store(places, sums, live)
+
+
+@triton.jit
+def measure(
+    terms: tl.tensor, tile: tl.tensor, weights: tl.tensor, out: tl.tensor, SIZES: tl.constexpr, WIDE: tl.constexpr
+):
+    """Reports each term's signed sum of the weights in the entry of `out` that its slot names."""
+    spectrum, count = walsh(weights, SIZES), tl.load(terms).to(tl.int32)
     for start in range(0, count, SIZES[2]):
         angles, live, negative, inner = _chunk(terms, count, start, tile, SIZES[2])
-        sums = _picked(spectrum, negative, inner).to(out.dtype.element_ty)
-        tl.atomic_add(out + (tl.load(angles, live, other=0) >> 2), sums, live, sem="relaxed")
+        report(out + (tl.load(angles, live, other=0) >> 2), _picked(spectrum, negative, inner), live, WIDE)
 
 
 @triton.jit
@@ -95,7 +102,7 @@ def pull_terms(
     terms: tl.tensor, tile: tl.tensor, flow: tl.tensor, values: tl.tuple, sums: tl.tuple, SIZES: tl.constexpr
 ):
     """`flow` is the gradient of each amplitude's phase, in radians."""
-    spectrum, count = _transform(flow, SIZES), tl.load(terms).to(tl.int32)
+    spectrum, count = walsh(flow, SIZES), tl.load(terms).to(tl.int32)
     for start in range(0, count, SIZES[2]):
         angles, live, negative, inner = _chunk(terms, count, start, tile, SIZES[2])
         deposit(

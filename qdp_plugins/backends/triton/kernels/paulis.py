@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from qdp_plugins.backends.triton.kernels.numbers import is_odd, load_pairs, store_pairs
+from qdp_plugins.backends.triton.kernels.numbers import is_odd, load_pairs
 
 
 @triton.jit
@@ -27,17 +27,3 @@ def overlaps(
     for k in range(count):
         re, im = _applied(words + 3 * k, ket, first, live, B)
         tl.atomic_add(out + (first >> n) * count + k, tl.sum(br * re + bi * im).to(tl.float64), sem="relaxed")
-
-
-@triton.jit(do_not_specialize=["count", "n"], do_not_specialize_on_alignment=["weights"])
-def weighted(
-    words: tl.tensor, count: tl.int32, n: tl.int32, weights: tl.tensor, ket: tl.tensor, out: tl.tensor, B: tl.constexpr
-):
-    first, live = tl.program_id(0).to(tl.int64) << B, tl.full([1 << B], 1, tl.int1)
-    total_re = tl.zeros([1 << B], out.dtype.element_ty)
-    total_im = total_re
-    for k in range(count):
-        re, im = _applied(words + 3 * k, ket, first, live, B)
-        weight = tl.load(weights + (first >> n) * count + k)
-        total_re, total_im = total_re + weight * re, total_im + weight * im
-    store_pairs(out + 2 * first, tl.arange(0, 1 << B), live, total_re, total_im)

@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from qdp_plugins.backends.triton.kernels.gates import multiply
 from qdp_plugins.backends.triton.kernels.numbers import store_rows, times
+from qdp_plugins.backends.triton.kernels.prepare import multiply
 
 
 @triton.jit

@@ -1,21 +1,16 @@
 """A tile is 2^T numbers in one program's registers, and each thread holds those that differ in the top G bits.
 
-So gates act on those bits, as the axes of a [2] * G + [threads] cube, and a transpose rotates the next G bits into
-their place. This counts on Triton's default layouts, which put threads on the last axis.
+So gates act on those bits, as the axes of a [2] * G + [threads] cube. This counts on Triton's default layouts, which
+put threads on the last axis. A gather brings other qubits into those bits (see frames.py). After it, some threads hold
+an axis upside down, and `sides` says which: it is [1] * G + [threads], with bit k set where axis k is reversed.
 
 Two habits keep Triton's layout pass from trading those for others, a search that takes minutes or fails once it meets
-a transpose in a loop. It spreads layouts forward from loads, so those are `fenced`. And it recomputes values backward
-through `for` loops, so every loop that carries a tile is a `while`.
+a transpose in a loop. It spreads layouts forward from loads, but not through a gather, so one follows each load of
+states. And it recomputes values backward through `for` loops, so every loop that carries a tile is a `while`.
 """
 
 import triton
 import triton.language as tl
-
-
-@triton.jit
-def fenced(x: tl.tensor):
-    """x itself, by way of shared memory: a layout does not spread from a gather's source to its result."""
-    return tl.gather(x, tl.arange(0, x.numel), 0)
 
 
 @triton.jit
@@ -35,15 +30,40 @@ def _rotate(x: tl.tensor, K: tl.constexpr):
 
 
 @triton.jit
-def next_group(x: tl.tensor, done: tl.tensor, T: tl.constexpr, G: tl.constexpr):
-    """After the last group, which may be smaller, every bit is back where it began."""
-    if T % G == 0:
-        return _rotate(x, G)
-    return _rotate(x, G) if done + G <= T else _rotate(x, T % G)
+def by_thread(G: tl.constexpr, THREADS: tl.constexpr):
+    """Each thread's number, in a shape that broadcasts over a cube."""
+    return tl.reshape(tl.arange(0, THREADS), [1] * G + [THREADS])
 
 
 @triton.jit
-def _partner(x: tl.tensor, AXIS: tl.constexpr):
+def bit(G: tl.constexpr, AXIS: tl.constexpr):
+    """0 and 1 along an axis of a cube."""
+    return tl.reshape(tl.arange(0, 2), [1] * AXIS + [2] + [1] * (G - AXIS))
+
+
+@triton.jit
+def positions(SIZES: tl.constexpr):
+    """0 to 2^T - 1, written so that each register's address is the thread's plus a constant."""
+    T: tl.constexpr = SIZES[0]
+    G: tl.constexpr = SIZES[1]
+    registers = tl.reshape(tl.arange(0, 1 << G), [2] * G + [1]).to(tl.int64) << (T - G)
+    return flat(by_thread(G, 1 << (T - G)).to(tl.int64) + registers)
+
+
+@triton.jit
+def signs(like: tl.tensor, AXIS: tl.constexpr):
+    """+1 and -1 along an axis of a cube."""
+    return (1 - 2 * bit(len(like.shape) - 1, AXIS)).to(like.dtype)
+
+
+@triton.jit
+def oriented(x: tl.tensor, sides: tl.tensor, AXIS: tl.constexpr):
+    """-x in the threads that hold the axis upside down."""
+    return tl.where((sides & (1 << AXIS)) != 0, -x, x)
+
+
+@triton.jit
+def partner(x: tl.tensor, AXIS: tl.constexpr):
     """The cube flipped along an axis, as a pair's integer sum minus one's own. LLVM folds that to a register's name."""
     BITS: tl.constexpr = tl.int32 if x.dtype.primitive_bitwidth == 32 else tl.int64
     whole = x.to(BITS, bitcast=True).to(tl.int64)
@@ -51,45 +71,25 @@ def _partner(x: tl.tensor, AXIS: tl.constexpr):
 
 
 @triton.jit
-def _signs(like: tl.tensor, AXIS: tl.constexpr):
-    """+1 and -1 along an axis of a cube."""
-
-    return tl.reshape(1 - 2 * tl.arange(0, 2), [1] * AXIS + [2] + [1] * (len(like.shape) - 1 - AXIS)).to(like.dtype)
-
-
-@triton.jit
-def walsh(x: tl.tensor, mask: tl.tensor, T: tl.constexpr, G: tl.constexpr):
-    """Sums and differences of a flat tile, across every bit, or across the k-th from the top if the mask has bit k."""
-    x, done = cube(x, G), 0
-    while done < T:
-        for k in tl.static_range(G):
-            if (k < T % G or T % G == 0 or done + k < T) if mask is None else (mask >> (done + k)) & 1:
-                x = _partner(x, k) + _signs(x, k) * x
-        x = next_group(x, done, T, G)
-        done += G
-    return flat(x)
-
-
-@triton.jit
-def gate(re: tl.tensor, im: tl.tensor, pr: tl.tensor, pi: tl.tensor, qr: tl.tensor, qi: tl.tensor, AXIS: tl.constexpr):
-    """[[p, -q*], [q, p*]] along an axis of a cube."""
-    br, bi = _partner(re, AXIS), _partner(im, AXIS)
-    pi, qr = pi * _signs(re, AXIS), qr * _signs(re, AXIS)
-    return pr * re - pi * im - qr * br - qi * bi, pr * im + pi * re - qr * bi + qi * br
-
-
-@triton.jit
-def _thread_sums(x: tl.tensor):
+def thread_sums(x: tl.tensor):
+    """[1, threads]: each thread's sum over its part of a cube."""
     THREADS: tl.constexpr = x.shape[len(x.shape) - 1]
     return tl.sum(tl.reshape(x, [x.numel // THREADS, THREADS]), 0, keep_dims=True)
 
 
 @triton.jit
-def torque(re: tl.tensor, im: tl.tensor, lre: tl.tensor, lim: tl.tensor, AXIS: tl.constexpr):
-    """[4]: Im <l|X, Y, Z|state> along an axis of the cubes, then a spare. Threads meet in one reduction."""
-    br, bi, signs = _partner(re, AXIS), _partner(im, AXIS), _signs(re, AXIS)
-    x = _thread_sums(lre * bi - lim * br)
-    y = -_thread_sums(signs * (lre * br + lim * bi))
-    z = _thread_sums(signs * (lre * im - lim * re))
-    which = tl.arange(0, 4)[:, None]
-    return tl.sum(tl.where(which == 0, x, tl.where(which == 1, y, z)), 1)
+def walsh(x: tl.tensor, SIZES: tl.constexpr):
+    """result[i] = the sum of x[m] (-1)^parity(i & m), for a flat tile. Transposes rotate each G bits to the top."""
+    T: tl.constexpr = SIZES[0]
+    G: tl.constexpr = SIZES[1]
+    x, done = cube(x, G), 0
+    while done < T:
+        for k in tl.static_range(G):
+            if k < T % G or T % G == 0 or done + k < T:
+                x = partner(x, k) + signs(x, k) * x
+        if T % G == 0:  # noqa: SIM108
+            x = _rotate(x, G)
+        else:  # the last group is smaller, and leaves every bit where it began
+            x = _rotate(x, G) if done + G <= T else _rotate(x, T % G)
+        done += G
+    return flat(x)
