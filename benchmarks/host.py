@@ -1,7 +1,7 @@
 """What the Triton backend costs the host, measured with no GPU: `python -m benchmarks.host`.
 
-Each first call has a fresh process, and compiles for sm_90. Calls go as far as Triton's cache lookup, and stop short of
-the driver's launch.
+Each first call has a fresh process, and compiles for sm_90. Calls go through Triton's Python, and stop short of the
+driver's launcher.
 """
 
 import os
@@ -39,14 +39,8 @@ def calls() -> dict[str, Any]:
 def first_and_warm(name: str, cache: str) -> tuple[float, float]:
     """In milliseconds. Run it in a fresh process."""
     triton.runtime.driver.set_active(AbsentDriver(GPUS["sm_90"]))
-    run = triton.JITFunction.run
-
-    def without_launch(*arguments: Any, warmup: bool, **options: Any) -> Any:
-        return run(*arguments, warmup=True, **options)
-
     with (
-        mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache),
-        mock.patch.object(triton.JITFunction, "run", without_launch),
+        mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache, QDP_BACKEND="triton"),
         mock.patch("qdp_plugins.runtime.target.triton_obstacle", lambda device: None),
     ):
         call = calls()[name]

@@ -107,10 +107,17 @@ def workloads():
 
 
 class AbsentDriver:
+    """Kernels compile and load for this GPU, and launching one does nothing."""
+
     def __init__(self, gpu):
+        self.utils = self
         self.get_current_target = lambda: gpu
         self.get_current_device = lambda: 0
         self.get_current_stream = lambda device: 0
+        self.get_device_properties = lambda device: {"max_shared_mem": 227 << 10}
+        self.load_binary = lambda name, *binary: (name, name, 0, 0, 1024)
+        self.unload_module = lambda module: None
+        self.launcher_cls = lambda source, metadata: lambda *arguments: None
 
 
 def machine_code(kernel):
