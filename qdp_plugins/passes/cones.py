@@ -9,7 +9,7 @@ finds those of all the seeds at once, with a bit for each.
 """
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +75,7 @@ class LightCones:
         """The mask of the qubits that the cone starts from."""
         return (cone.seeds | cone.seeds >> self.num_qubits) & (1 << self.num_qubits) - 1
 
-    @property
+    @cached_property
     def depth(self) -> float:
         """How many actions that some cone keeps there are for each qubit."""
         return sum(map(len, self._positions)) / max(1, sum(map(bool, self._positions)))

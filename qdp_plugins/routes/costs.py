@@ -5,6 +5,7 @@ from typing import NamedTuple
 LAUNCH = 200_000  # to run one narrow query, whatever its size
 GATE = 10  # for each row, to find a gate's numbers
 AMPLITUDE = 0.3  # for each row, gate and amplitude
+WORD_GATES = 2  # measuring a word takes as long as this many gates
 OVERLAP_GATES = 0.3  # comparing two states takes as long as this many gates on one
 
 JOIN = 20_000  # to contract two tensors, whatever their size
@@ -15,6 +16,7 @@ ENTRY = 1.5  # to read or write a tensor's entry
 CUT = 20_000  # for each gate: on states quicker than this, cutting cones would add more than a tenth
 SEARCH = 50_000  # for each gate or tensor, to look for an order of contraction
 HOPEFUL = 2_000_000  # for each gate: on states slower than this, any search is worth its time
+LONGEST = 3.6e12  # an hour for each row: a slower contraction is out of reach
 
 GPU_SPEEDUP = 50  # of arithmetic; calls take as long as on the CPU
 

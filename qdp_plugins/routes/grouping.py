@@ -7,12 +7,9 @@ from typing import NamedTuple
 from qdp_plugins.passes.cones import Cone
 from qdp_plugins.routes import costs
 from qdp_plugins.routes.cones import ConeRoute, Place
-from qdp_plugins.routes.contraction import plan_contraction
 from qdp_plugins.routes.launches import Filling, Launch, Shape, cut_out
 from qdp_plugins.routes.parts import Part, Parts, as_query
 from qdp_plugins.routes.query import Simulator
-
-WORD_GATES = 2  # measuring a word takes about as long as this many gates
 
 
 class Group(NamedTuple):
@@ -20,6 +17,15 @@ class Group(NamedTuple):
 
     cone: Cone
     parts: list[Part]
+
+
+def first_groups(parts: Parts) -> list[Group]:
+    """Cones that start from the same qubits, and reach the same, are nearly alike however they are run."""
+    alike: defaultdict[tuple[int, int, bool], list[Group]] = defaultdict(list)
+    cones = parts.light_cones
+    for cone, some in parts.in_cone.items():
+        alike[cones.measured_in(cone), cone.qubits, cones.changes_norm(cone)].append(Group(cone, some))
+    return [joined(groups) for groups in alike.values()]
 
 
 def joined(groups: Iterable[Group]) -> Group:
@@ -54,7 +60,7 @@ def _span(mask: int) -> tuple[int, int]:
 
 
 class Batch:
-    """The groups of one shape, and how they are run: on states, unless `contract` finds something quicker."""
+    """The groups of one shape, with their launch and what it costs. It runs on states until it is given a route."""
 
     def __init__(
         self, shape: Shape, members: dict[Filling, list[Group]], workload: costs.Workload, simulator: Simulator
@@ -64,14 +70,7 @@ class Batch:
         self.workload = workload._replace(rows=workload.rows * len(members))
         self.width, self.gates = shape.measurements.num_qubits, len(shape.actions)
         readings = len(shape.measurements.operators)
-        self.cost = costs.LAUNCH + self.workload.state(self.width, self.gates + WORD_GATES * readings)
-        self.is_contracted = False
-
-    def contract(self, limit: int, always: bool) -> bool:
-        route = plan_contraction(self.launch.shape.measurements, self.launch.actions, self.workload, limit)
-        if route is not None and ((cost := costs.LAUNCH + route.cost(self.workload)) < self.cost or always):
-            self.launch.route, self.cost, self.is_contracted = route, cost, True
-        return self.is_contracted
+        self.cost = costs.LAUNCH + self.workload.state(self.width, self.gates + costs.WORD_GATES * readings)
 
 
 def batched(groups: Iterable[Group], parts: Parts, workload: costs.Workload, simulator: Simulator) -> list[Batch]:

@@ -22,7 +22,7 @@ from qdp_plugins.passes.doubling import doubled
 from qdp_plugins.routes.chunks import in_chunks
 from qdp_plugins.routes.contraction.evaluation import Evaluation
 from qdp_plugins.routes.contraction.kets import PAULIS, Ket, fixed_tensor, layer_tensor
-from qdp_plugins.routes.contraction.nodes import MOST_INDICES, ROWS, Node, in_order, join
+from qdp_plugins.routes.contraction.nodes import ROWS, Node, in_order, join
 from qdp_plugins.routes.contraction.orders import along_couplings, best_tree, patches
 from qdp_plugins.routes.costs import Workload
 from qdp_plugins.routes.query import Answers, Query
@@ -56,8 +56,11 @@ class ContractionRoute:
     def cost(self, workload: Workload) -> float:
         return self.ket.evaluation.cost(workload) + self.evaluation.cost(workload)
 
+    def row_bytes(self, traced: bool) -> int:
+        return torch.complex128.itemsize * self._entries[traced]
+
     def run(self, numbers: Numbers, target: Target) -> Answers:
-        row_bytes = torch.complex128.itemsize * self._entries[is_traced(*numbers.tensors)]
+        row_bytes = self.row_bytes(is_traced(*numbers.tensors))
         largest = torch.complex128.itemsize << self.evaluation.most_indices
         run = partial(self._run, target=target)
         return Answers.of(self.query, in_chunks(run, numbers, row_bytes, target.device, largest))
@@ -83,22 +86,27 @@ class ContractionRoute:
 
 
 def plan_contraction(
-    query: Query, actions: Sequence[Action], workload: Workload, limit: int = MOST_INDICES
+    query: Query, actions: Sequence[Action], workload: Workload, limit: int, row_bytes: int
 ) -> ContractionRoute | None:
-    """For the query's measurements after these actions. None if a tensor would have more than `limit` indices."""
+    """For the query's measurements after these actions.
+
+    None if a tensor would have more than `limit` indices, or one row would take more than `row_bytes`.
+    """
     sizes = [*map(len, query.marginals), *(2 * len(qubits) for qubits in query.reduced)]
     if max(sizes, default=0) > limit or not all(Ket.can_hold(action, limit) for action in actions):
         return None
-    if any(_Sandwich(Query(0, ()), patch).close(limit, workload) is None for patch in patches(actions)):
+    # The environments keep about one of the largest tensors for each measured qubit.
+    measured = max(1, (query.measured.x | query.measured.z).bit_count())
+    for_patches = min(limit, (row_bytes // torch.complex128.itemsize // measured).bit_length())
+    if any(_Sandwich(Query(0, ()), patch).close(for_patches, workload) is None for patch in patches(actions)):
         return None
     sandwich = _Sandwich(query, actions)
     if (root := sandwich.close(limit, workload)) is None:
         return None
     results = _Readings(sandwich, root).of(query)
     evaluation = Evaluation([*sandwich.sites, *sandwich.names], results)
-    if evaluation.most_indices > limit:
-        return None
-    return ContractionRoute(query, sandwich, evaluation)
+    route = ContractionRoute(query, sandwich, evaluation)
+    return route if evaluation.most_indices <= limit and route.row_bytes(traced=False) <= row_bytes else None
 
 
 class _Sandwich:
