@@ -1,12 +1,16 @@
-"""A whole epoch from a file. `python -m benchmarks.loader` reports peak memory as a file grows tenfold."""
+"""A whole epoch from a file, and the commands. `python -m benchmarks.loader` reports peak memory as a file grows tenfold."""
 
+import io
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -15,6 +19,7 @@ import torch
 
 import qdp_plugins as qdp
 from benchmarks.harness import DEVICE, ON_GPU, Case, Rival, median_ms
+from qdp_plugins.cli import main as qdp_main
 
 # Encoding, qubits, rows and batch size. The first row is the target's; the others are untuned.
 SIZES = (
@@ -32,6 +37,9 @@ def write(path: Path, x: np.ndarray) -> Path:
     """Parquet has one list column of float64, which Mahout's loader reads too."""
     if path.suffix == ".npy":
         np.save(path, x)
+    elif path.suffix == ".h5":
+        with h5py.File(path, "w") as file:
+            file["features"] = x
     elif path.suffix == ".csv":
         pyarrow.csv.write_csv(pa.table(list(x.T), [f"f{k}" for k in range(x.shape[1])]), path)
     else:
@@ -65,7 +73,11 @@ def reading(path: Path) -> Callable[[], Any]:
         with pq.ParquetFile(path) as file:
             return first_of_all(file.iter_batches(file.metadata.row_group(0).num_rows))
 
-    readers = {".parquet": read_parquet, ".csv": lambda: first_of_all(pyarrow.csv.open_csv(path))}
+    def read_hdf5() -> Any:
+        with h5py.File(path) as file:
+            return file["features"][:]
+
+    readers = {".parquet": read_parquet, ".h5": read_hdf5, ".csv": lambda: first_of_all(pyarrow.csv.open_csv(path))}
     return readers.get(path.suffix, partial(np.load, path))
 
 
@@ -98,11 +110,34 @@ def case(path: Path, encoding: str, qubits: int, rows: int, batch_size: int) -> 
     )
 
 
+def command(name: str, folder: Path, rows: int) -> Case:
+    """From Parquet to a .npy file on disk, without the start of Python. By hand, all the result is held in memory."""
+    source, output = write(folder / "rows.parquet", features(rows, 10)), folder / "out.npy"
+
+    def ours() -> Any:
+        with redirect_stdout(io.StringIO()):
+            if qdp_main([name, str(source), "-e", "zz-feature-map", "--dtype", "complex64", "-fo", str(output)]):
+                raise RuntimeError(f"qdp {name} failed")
+        return np.load(output, mmap_mode="r")[:8].copy()
+
+    def by_hand() -> Any:
+        x = pq.read_table(source)["features"].combine_chunks().flatten().to_numpy().reshape(rows, -1)
+        result = torch.as_tensor(getattr(qdp, name)(x, encoding="zz-feature-map", dtype="complex64")).cpu().numpy()
+        with output.open("wb") as file:
+            np.save(file, result)
+            os.fsync(file.fileno())
+        return result[:8]
+
+    return Case(f"qdp {name}", f"10x{rows}", ours, [Rival(f"pyarrow, qdp.{name} and np.save", lambda: by_hand)])
+
+
 def cases() -> Iterator[Case]:
     with tempfile.TemporaryDirectory() as folder:
         for size in SIZES:
-            for suffix in ("parquet", "npy", "csv") if size is SIZES[0] else ("parquet", "npy"):
+            for suffix in ["parquet", "npy", *["csv"] * (size is SIZES[0]), *["h5"] * (size is SIZES[-1])]:
                 yield case(Path(folder, f"features.{suffix}"), *size)
+        yield command("encode", Path(folder), 20_000)
+        yield command("gram", Path(folder), 2000)
 
 
 def peak_mib(path: Path) -> float:
@@ -115,7 +150,7 @@ def peak_mib(path: Path) -> float:
 def main() -> None:
     print("| Format | Rows | File, MiB | Peak memory of a shuffled epoch, MiB |\n" + "|---" * 4 + "|")
     with tempfile.TemporaryDirectory() as folder, get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for suffix in ("parquet", "npy", "csv"):
+        for suffix in ("parquet", "npy", "h5", "csv"):
             for rows in (100_000, 1_000_000):
                 path = write(Path(folder, f"features.{suffix}"), features(rows, 64))
                 peak = pool.apply(peak_mib, [path])

@@ -1,6 +1,5 @@
 """All the files of a source as one table of clean rows, with labels from wherever the source keeps them."""
 
-import math
 import os
 import re
 from bisect import bisect
@@ -123,8 +122,8 @@ class Dataset:
         if given.shape[:1] != (rows,):
             rule = f"label must be one column's name or position, or an array with an entry for each of the {rows} rows"
             raise ValueError(f"{rule}; got shape {list(given.shape)}.")
-        column = Column(None, as_values(given[:1]).dtype, math.prod(given.shape[1:]))
-        self.tables[0] = self.tables[0]._replace(label=column)
+        head = as_values(given[:1])
+        self.tables[0] = self.tables[0]._replace(label=Column(None, head.dtype, head.shape[1]))
         return given
 
 
@@ -169,7 +168,7 @@ def _require_one_order(source: Any, labels: Any) -> None:
     """Arrays are paired by position, which is wrong where pandas' indexes show that their rows differ."""
     parts = source.values() if isinstance(source, Mapping) else source if isinstance(source, tuple) else [source]
     indexes = [part.index for part in (*parts, labels) if hasattr(part, "iloc")]
-    for first, other in zip(indexes[:1] * len(indexes), indexes[1:]):
+    for first, other in ((indexes[0], index) for index in indexes[1:]):
         was_reset = any(np.array_equal(index, np.arange(len(index))) for index in (first, other))
         if len(first) == len(other) and not first.equals(other) and (not was_reset or other.isin(first).all()):
             remedy = "Align them, as in labels.loc[frame.index], or pair them by position with labels.to_numpy()."

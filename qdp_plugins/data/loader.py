@@ -151,11 +151,9 @@ class StateLoader(IterableDataset[Any]):
         return find_encoding(self.encoding, width, self.num_qubits, self.bit_order, self.options)
 
     def _rank(self) -> tuple[int, int]:
-        if self._asked_rank:
-            return self._asked_rank
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if not self._asked_rank and torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
-        return self._parent_rank if get_worker_info() else (0, 1)
+        return self._asked_rank or (self._parent_rank if get_worker_info() else (0, 1))
 
     def next_epoch(self) -> Epoch:
         (rank, world_size), worker = self._rank(), get_worker_info()

@@ -37,8 +37,7 @@ def joined(runs: Sequence[Rows], empty: Callable[..., np.ndarray] = np.empty) ->
 
 def in_blocks(runs: Iterable[Rows], size: int) -> Iterator[list[Rows]]:
     """The same rows, in lists of views that add up to `size` rows."""
-    held: list[Rows] = []
-    room = size
+    held, room = list[Rows](), size
     for run in runs:
         while run.size >= room:
             yield [*held, run.take(slice(room))]

@@ -1,5 +1,8 @@
 """CSV files as people save them."""
 
+import csv
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -193,3 +196,20 @@ def test_what_numpy_and_get_dummies_write(tmp_path):
     assert read(tmp_path / "x.txt", columns=["a", "b"]) == ROWS
     pd.get_dummies(pd.Series(["p", "q"])).to_csv(tmp_path / "x.csv", index=False)
     assert read(tmp_path / "x.csv") == [[1, 0], [0, 1]]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(body=st.lists(st.sampled_from(["7", "8", "a", ",", ",", '"', '""', "\n", "\n5,b\n", "\n6,"]), max_size=25))
+def test_odd_lines_are_split_as_the_csv_module_splits_them(text_file, body):
+    path = text_file("v,name\n" + "5,a\n" * 25 + "".join(body) + "\n5,a\n")
+    try:
+        rows = [row for row in csv.reader(path.read_text().splitlines(True), strict=True) if row]
+    except csv.Error:
+        with pytest.raises(ValueError, match="a quote is out of place"):
+            read(path, label="name", nulls="skip")
+        return
+    good = [row for row in rows[1:] if len(row) > 1 and row[0].strip().isdecimal() and row[1].strip()]
+    good = [row for row in good if not any(row[2:])]
+    with warnings.catch_warnings(action="ignore"):
+        found = read(path, label="name", nulls="skip", dtype="float64")
+    assert found == ([[float(row[0])] for row in good], [row[1].strip() for row in good])

@@ -40,7 +40,7 @@ def open_arrays(name: str, load: Load, request: Request, part_pieces: int = 1) -
     rows = shapes[used[0]][0]
     step = piece_rows([stored[k] for k in used if inside or k in features], request.batch_size)
     length, read = step * max(part_pieces, -(-chunk // step)), partial(_pieces, load, inside, list(features), label)
-    spans = [range(start, min(start + length, rows)) for start in range(0, rows, length)]
+    spans = [range(rows)[start : start + length] for start in range(0, rows, length)]
     parts = [Part(span.start, len(span), partial(read, span, step)) for span in spans]
     return Table(name, features, None if label is None else columns[label], parts)
 

@@ -149,10 +149,8 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _plain(values: pa.Array) -> pa.Array:
-    if isinstance(values, pa.ExtensionArray):
-        return _plain(values.storage)
-    if pa.types.is_dictionary(values.type):
-        return _plain(values.dictionary_decode())
+    if isinstance(values, pa.ExtensionArray | pa.DictionaryArray):
+        return _plain(values.storage if isinstance(values, pa.ExtensionArray) else values.dictionary_decode())
     # By way of text, which rounds correctly.
     return values.cast(pa.string()).cast(pa.float64()) if pa.types.is_decimal(values.type) else values
 

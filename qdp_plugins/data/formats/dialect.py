@@ -85,7 +85,8 @@ def find_decimal(name: str, blocks: Iterable[pa.Array], delimiter: str) -> str:
     for number, texts in enumerate(blocks):
         votes = {}
         for mark in ".,":
-            fractions = texts.filter(pc.match_substring_regex(texts, _FRACTION.format(mark)))
+            marked = texts.filter(pc.match_substring(texts, mark))  # far quicker than the patterns
+            fractions = marked.filter(pc.match_substring_regex(marked, _FRACTION.format(mark)))
             unclear = fractions.filter(pc.match_substring_regex(fractions, _THOUSANDS.format(mark)))
             unclear = unclear if mark == "," or delimiter == ";" else unclear[:0]
             votes[mark] = len(fractions) - len(unclear)

@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from qdp_plugins.data.table import DataError, Uneven, piece_bytes
@@ -60,14 +61,9 @@ class TextFile(NamedTuple):
         before, bare = self.skip_lines, " \t\n" + self.delimiter
         with self.open() as text:
             while block := text.read(piece_bytes(self.width)) + text.readline():
-                # Most blocks have one whole row on each line, and need no look at single lines.
-                is_plain = self.width > 1 and self.delimiter != " " and self.quote not in block and "%" not in block
-                with suppress(pa.ArrowInvalid):
-                    ends_well = block[block.rfind("\n", 0, -1) + 1 :].strip(bare)
-                    texts = self._parse(block, self.width, positions) if is_plain and ends_well else [()]
-                    if len(texts[0]) == block.count("\n") > 0:
-                        yield Split(texts, np.arange(before, before := before + len(texts[0])) + 1, {})
-                        continue
+                if block[block.rfind("\n", 0, -1) + 1 :].strip(bare) and (texts := self._if_regular(block, positions)):
+                    yield Split(texts, np.arange(before, before := before + len(texts[0])) + 1, {})
+                    continue
                 lines = io.StringIO(block).readlines()
                 # Lines of bare delimiters are rows of nulls, except at the file's end, where spreadsheets leave them.
                 while not lines[-1].strip(bare) and (line := text.readline()):
@@ -77,6 +73,18 @@ class TextFile(NamedTuple):
                 if len((split := self._split(lines, text, before, positions)).lines):
                     yield split
                 before += len(lines)
+
+    def _if_regular(self, block: str, positions: Sequence[int]) -> list[pa.Array] | None:
+        """Most blocks have one whole row on each line, and need no look at single lines."""
+        gap, marks = self.delimiter, ["%", "'", '"'] if self.is_arff else ["  ", "\t"] * (self.delimiter == " ")
+        well_quoted = r'^(("([^"\n]|"")*"|[^"{0}\n]*)[{0}\n])*$'.format(f"\\x{ord(gap):02x}")
+        if self.width > 1 and not any(mark in block for mark in marks):
+            with suppress(pa.ArrowInvalid):
+                evened = block.replace(gap + "\n", "\n") if block[-2:-1] == gap else block
+                if '"' not in block or pc.match_substring_regex(block, well_quoted).as_py():
+                    texts = self._parse(evened, self.width, positions)
+                    return texts if len(texts[0]) == block.count("\n") else None
+        return None
 
     def _split(self, lines: list[str], rest: IO[str], before: int, positions: Sequence[int]) -> Split:
         """Evens the rows out, since pyarrow takes no others. `lines` grows if a quoted value runs on into `rest`."""
@@ -124,11 +132,11 @@ class TextFile(NamedTuple):
     def _join_quoted(self, lines: list[str], rest: IO[str], before: int, row: re.Pattern[str]) -> None:
         """Moves the further lines of a quoted value onto its first, and leaves them blank."""
         for first, line in enumerate(lines):
-            if line.count('"') % 2 and not row.fullmatch(line):
+            if '"' in line and not row.fullmatch(line):
                 for k in range(first + 1, first + MOST_LINES):
                     lines.extend([rest.readline()] if k == len(lines) else ())
                     line, lines[first], lines[k] = lines[k], lines[first] + lines[k], ""
-                    if line.count('"') % 2:
+                    if '"' in line and row.fullmatch(lines[first]):
                         break
-                if not row.fullmatch(lines[first]):
+                else:
                     raise DataError(f"{self.name}, line {before + first + 1}: a quote is out of place. Correct it.")
