@@ -1,4 +1,4 @@
-"""A whole epoch from a file, and the commands. `python -m benchmarks.loader` reports peak memory as a file grows tenfold."""
+"""An epoch from a file, and the commands. `python -m benchmarks.loader` shows peak memory as a file grows tenfold."""
 
 import io
 import os

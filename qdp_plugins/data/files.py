@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -32,11 +33,15 @@ _ROW = re.compile(rb"(^|[,;|\t] *)%s *($|[,;|\t])|^\S+ +%s +%s|^%s +\S+$" % ((_N
 
 class File(NamedTuple):
     name: str  # for messages: it holds no credentials
-    system: fsspec.AbstractFileSystem
+    home: fsspec.AbstractFileSystem
     path: str
     has_credentials: bool
     is_local: bool
     format: str = ""
+
+    @property
+    def system(self) -> fsspec.AbstractFileSystem:
+        return copy(self.home) if self.home.async_impl else self.home  # those refuse a fork; fsspec caches by process
 
     @property
     def codec(self) -> str | None:
@@ -91,13 +96,12 @@ def format_of(name: str) -> str | None:
 
 
 def _files_at(place: str | Path, format: str | None) -> list[File]:
-    path = str(place.expanduser()) if isinstance(place, Path) else place
-    name = without_credentials(path)
+    name = without_credentials(path := str(place.expanduser()) if isinstance(place, Path) else place)
     top = File(name, LocalFileSystem(), os.path.abspath(path), has_credentials=name != path, is_local=not is_url(path))
     with top.reading():
         if isinstance(place, str):
             system, path = fsspec.url_to_fs(place)
-            top = top._replace(system=system, path=path, is_local=isinstance(system, LocalFileSystem))
+            top = top._replace(home=system, path=path, is_local=isinstance(system, LocalFileSystem))
         kind = top.system.info(top.path)["type"]
         if kind == "directory":
             return _data_among(top, list(_walk(top, set())), format)
@@ -133,9 +137,8 @@ def _data_among(folder: File, found: list[File], format: str | None) -> list[Fil
     if not files:
         raise DataError(f"{folder.name} holds no data files. Their names end in one of: .{', .'.join(FORMATS)}.")
     stems: dict[str, File] = {}
-    for file in files:
-        twin = stems.setdefault(os.path.splitext(_PACKED.sub("", file.name))[0], file)
-        if twin != file and format_of(file.name):
+    for file in filter(lambda file: format_of(file.name), files):
+        if (twin := stems.setdefault(os.path.splitext(_PACKED.sub("", file.name))[0], file)) != file:
             raise DataError(f"{twin.name} and {Path(file.name).name} may hold the same rows. Name the files to read.")
     return files
 

@@ -2,12 +2,15 @@
 
 import io
 import os
+import sys
 import traceback
 
 import fsspec
 import numpy as np
 import pytest
+from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
+from torch.utils.data import DataLoader
 
 from qdp_plugins import StateLoader
 from qdp_plugins.cli import main
@@ -38,6 +41,18 @@ class Locked(fsspec.AbstractFileSystem):
         return data
 
 
+class Asynchronous(AsyncFileSystem):
+    """As those of S3 and Google Cloud are, which refuse to be used after a fork."""
+
+    protocol = "asynchronous"
+
+    async def _info(self, path):
+        return MEMORY.info(path)
+
+    async def _cat_file(self, path, start=None, end=None):
+        return MEMORY.cat_file(path, start, end)
+
+
 @pytest.fixture(autouse=True)
 def bucket():
     fsspec.register_implementation("locked", Locked, clobber=True)
@@ -63,6 +78,15 @@ def test_a_url_is_streamed(monkeypatch):
     monkeypatch.setattr(Locked, "bytes_read", 0)
     assert next(iter(StateLoader(URL.format("x.npy"), None))).shape == (64, 128)
     assert Locked.bytes_read < data.tell() / 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_reads_a_url():
+    fsspec.register_implementation("asynchronous", Asynchronous, clobber=True)
+    loader = StateLoader("asynchronous://bucket/x.csv", None, columns="a")
+    batches = DataLoader(loader, batch_size=None, num_workers=1, multiprocessing_context="fork", timeout=60)
+    assert [batch.tolist() for batch in batches] == [[[5], [3]]]
 
 
 def shown(url):

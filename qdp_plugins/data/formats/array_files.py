@@ -130,8 +130,7 @@ def _hdf5(file: File, files: ExitStack) -> Members:
     import h5py
 
     root = files.enter_context(h5py.File(files.enter_context(file.path_or_stream()), "r", rdcc_nbytes=1 << 26))
-    names: list[str] = []
-    root.visit(names.append)
+    root.visit((names := list[str]()).append)
     return [(name, root[name]) for name in names if isinstance(root[name], h5py.Dataset)]
 
 
