@@ -1,4 +1,4 @@
-"""Brings chosen qubits of [rows, 2^n] tensors onto an axis of their own, and back."""
+"""Brings chosen qubits of [rows, 2^n] tensors onto an axis of their own, and back. JAX's arrays will do too."""
 
 import math
 from functools import lru_cache
@@ -24,6 +24,8 @@ def _arrangement(num_qubits: int, qubits: tuple[int, ...]) -> tuple[list[int], l
 
 
 def _permuted(tensor: Tensor, shape: list[int], order: list[int]) -> Tensor:
+    if not isinstance(tensor, Tensor):
+        return tensor.reshape(shape).transpose(order)
     while len(order) > MOST_AXES:
         # Send the last few axes to their place as one. The runs between them merge, so this copy has few axes.
         order, moved = order[: 2 - MOST_AXES // 2], order[2 - MOST_AXES // 2 :]
@@ -46,7 +48,8 @@ def from_last(tensor: Tensor, qubits: tuple[int, ...]) -> Tensor:
     rows, size = len(tensor), tensor.shape[1] * tensor.shape[2]
     shape, order = _arrangement(size.bit_length() - 1, qubits)
     split, back = [rows, *(shape[axis - 1] for axis in order[1:])], [order.index(axis) for axis in range(len(order))]
-    return _permuted(tensor, split, back).reshape(rows, size).contiguous()
+    merged = _permuted(tensor, split, back).reshape(rows, size)
+    return merged.contiguous() if isinstance(merged, Tensor) else merged
 
 
 def fourier(state: Tensor, qubits: tuple[int, ...], inverse: bool) -> Tensor:

@@ -45,11 +45,15 @@ def in_use(device: torch.device, *tables: Tensor) -> None:
 
 
 def squares(values: Tensor) -> Tensor:
+    if not isinstance(values, Tensor):  # JAX's
+        return values.real**2 + values.imag**2
     return torch.addcmul(values.real.square(), values.imag, values.imag) if values.is_complex() else values.square()
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """a @ b at full precision. Where TF32, bfloat16 or autocast would round it, it is done in double precision."""
+    if not isinstance(a, Tensor):  # JAX's
+        return a.__array_namespace__().matmul(a, b, precision="highest")
     if not _would_round(a):
         return a @ b
     wide = torch.promote_types(a.dtype, torch.float64)

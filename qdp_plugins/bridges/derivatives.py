@@ -5,6 +5,7 @@ Cotangents follow those two frameworks, whose complex gradients are the conjugat
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -83,3 +84,27 @@ class Mapped:
 
     def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
         return torch.vmap(self.function, self.axes)(*tensors)
+
+
+@dataclass(frozen=True, eq=False)
+class Unstacking:
+    """The function, of its numbers and vectors stacked by shape and dtype. Written gate by gate, there are hundreds."""
+
+    function: Function
+    groups: list[list[int]]  # which of its inputs each stack holds, along its last axis. A lone one stays as it is.
+
+    @staticmethod
+    def of(function: Function, arrays: Sequence[Any]) -> "Unstacking":
+        groups: dict[object, list[int]] = {}
+        for k, array in enumerate(arrays):
+            groups.setdefault((array.shape, array.dtype) if array.ndim < 2 else k, []).append(k)
+        return Unstacking(function, list(groups.values()))
+
+    def stacks(self, arrays: Sequence[Any], xp: ModuleType) -> list[Any]:
+        return [xp.stack([arrays[k] for k in group], -1) if group[1:] else arrays[group[0]] for group in self.groups]
+
+    def __call__(self, *stacks: Tensor) -> Sequence[Tensor]:
+        tensors: dict[int, Tensor] = {}
+        for group, stack in zip(self.groups, stacks):
+            tensors.update(zip(group, stack.unbind(-1) if group[1:] else [stack]))
+        return self.function(*map(tensors.__getitem__, range(len(tensors))))

@@ -53,7 +53,7 @@ class Call:
         may_overflow = settings.validate and check_values(self.layout, values, packed, settings.name_row)
         results = list(simulation.run(packed, self.target).results)
         for k, outcomes in simulation.outcomes.items():
-            results[k] = spread_probabilities(results[k], outcomes, packed.numbers.operands)
+            results[k] = spread_probabilities(results[k], outcomes, packed.numbers.operands, self.target)
         is_suspect = settings.validate and (may_overflow or simulation.readout.may_be_complex)
         if is_suspect and not simulation.postselects and any(map(has_nan, results)):
             check_results(results, settings.name_row)

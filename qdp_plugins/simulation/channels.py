@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.backends.constants import constant
 from qdp_plugins.bridges.frameworks import Array
+from qdp_plugins.bridges.libraries import Library, library_of
 from qdp_plugins.passes.lowering import Noise
 from qdp_plugins.program.operations import ChannelForm, Constant
 from qdp_plugins.runtime.circuit import Numbers
@@ -17,10 +17,9 @@ from qdp_plugins.runtime.circuit import Numbers
 TOLERANCE = 1e-6  # of the trace, which float32 strengths must meet
 
 
-def superoperator(form: ChannelForm, operand: Array, library: ModuleType) -> Array:
-    """[rows, 4^k, 4^k] in double precision, by NumPy or torch. It is differentiable wherever the operand is."""
+def superoperator(form: ChannelForm, operand: Array, library: ModuleType, identity: Array) -> Array:
+    """[rows, 4^k, 4^k], by NumPy, torch or JAX, given its identity of 2^k. Differentiable wherever the operand is."""
     size = operand.shape[-1]
-    identity = library.eye(size, dtype=library.complex128, device=operand.device)
     # The axes are the new column and row, then the old column and row.
     if form == "kraus":
         entries = library.einsum("nkac,nkbd->nabcd", operand.conj(), operand)
@@ -68,19 +67,21 @@ def require_channel(form: ChannelForm, operand: Tensor, name: str) -> None:
 
 def with_extras(numbers: Numbers, extras: Iterable[Constant | Noise], device: torch.device) -> Numbers:
     """Appends the operands that lowering added."""
-    added = [_extra(extra, numbers.operands, device) for extra in extras]
+    added = [_extra(extra, numbers.operands, device, library_of(numbers.shared)) for extra in extras]
     return numbers._replace(operands=(*numbers.operands, *added)) if added else numbers
 
 
-def _extra(extra: Constant | Noise, operands: Sequence[Tensor], device: torch.device) -> Tensor:
+def _extra(extra: Constant | Noise, operands: Sequence[Array], device: torch.device, library: Library) -> Array:
     if isinstance(extra, Constant):
-        return constant(extra.array[None], None, device)
+        return library.constant(extra.array[None], device)
     if isinstance(extra.source, Constant):
-        return constant(_fixed_superoperator(extra.form, extra.source), None, device)
-    return superoperator(extra.form, operands[extra.source].to(device, torch.complex128), torch)
+        return library.constant(_fixed_superoperator(extra.form, extra.source), device)
+    operand = library.cast(operands[extra.source], torch.complex128, device)
+    identity = library.constant(np.eye(operand.shape[-1], dtype=complex), device)
+    return superoperator(extra.form, operand, library.xp, identity)
 
 
 @lru_cache(maxsize=1024)
 def _fixed_superoperator(form: ChannelForm, source: Constant) -> np.ndarray:
     """In NumPy, so that nothing of a trace or a transform is kept."""
-    return superoperator(form, source.array[None], np)
+    return superoperator(form, source.array[None], np, np.eye(source.array.shape[-1], dtype=complex))

@@ -5,16 +5,15 @@ through that end instead, once for the whole batch.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from qdp_plugins.backends.axes import to_last
-from qdp_plugins.backends.constants import constant
 from qdp_plugins.backends.tensors import matmul
-from qdp_plugins.bridges.torch.execution import compute_states, measure_in_chunks
+from qdp_plugins.bridges.libraries import library_of
 from qdp_plugins.layers import Load, Word
 from qdp_plugins.layers.gates import inverse
 from qdp_plugins.layers.noise import Superoperator
@@ -54,12 +53,13 @@ class DensityRoute:
                 self._backward[batched] = _MovedBack(self.query, batched)
             if self._backward[batched].saves_work(self.num_outputs, numbers.rows):
                 return self._backward[batched].run(numbers, target)
-        return Answers.of(self.query, measure_in_chunks(self._forward.circuit(numbers), target, self._read))
+        circuit, read = self._forward.circuit(numbers), partial(self._read, target)
+        return Answers.of(self.query, library_of(numbers.shared).measure_in_chunks(circuit, target, read))
 
-    def _read(self, outcome: Outcome) -> list[Tensor]:
+    def _read(self, target: Target, outcome: Outcome) -> list[Tensor]:
         entries, query, size = outcome.states, self.query, 1 << self.query.num_qubits
         assert entries is not None
-        results = [_expectations(entries, query.words, size)] if query.words else []
+        results = [_expectations(entries, query.words, size, target)] if query.words else []
         results += [to_last(entries[:, :: size + 1].real, qubits).sum(1) for qubits in query.marginals]
         return results + [_partial_trace(entries, qubits, query.num_qubits) for qubits in query.reduced]
 
@@ -104,25 +104,28 @@ class _MovedBack:
 
     def run(self, numbers: Numbers, target: Target) -> Answers:
         size, pairs, device = 1 << self.query.num_qubits, -(-self.count // 2), target.device
-        operators = torch.zeros(pairs * size**2, dtype=target.dtype, device=device)
-        operators.index_add_(0, constant(self.places, None, device), constant(self.entries, None, device).to(operators))
+        library = library_of(numbers.shared)
+        entries = library.cast(library.constant(self.entries, device), target.dtype)
+        operators = library.add_at(library.zeros((pairs * size**2,), entries), self.places, entries)
         shared = Numbers(pairs, None, numbers.shared, numbers.operands)
-        moved = compute_states(self.end.circuit(shared, operators.view(pairs, -1)), target)
+        moved = library.compute_states(self.end.circuit(shared, operators.reshape(pairs, -1)), target)
 
         def means(outcome: Outcome) -> list[Tensor]:
             states = outcome.states
             assert states is not None
             if self.is_pure:  # `moved` is indexed by row + 2^n * column
-                kets = matmul(states, moved.view(pairs, size, size).transpose(0, 1).flatten(1)).view(-1, pairs, size)
+                side_by_side = moved.reshape(pairs, size, size).swapaxes(0, 1).reshape(size, -1)
+                kets = matmul(states, side_by_side).reshape(-1, pairs, size)
                 paired = (kets * states.conj()[:, None]).sum(2)
             else:
                 paired = matmul(states.conj(), moved.T)
-            return [torch.view_as_real(paired).flatten(1)[:, : self.count]]
+            return [library.xp.stack([paired.real, paired.imag], 2).reshape(-1, 2 * pairs)[:, : self.count]]
 
         start = self.start.circuit(numbers) if isinstance(self.start, _Density) else Circuit(self.start, *numbers)
-        (table,) = measure_in_chunks(start, target, means, 3 * pairs if self.is_pure else 1)
+        (table,) = library.measure_in_chunks(start, target, means, 3 * pairs if self.is_pure else 1)
         widths = [len(self.query.words)] * bool(self.query.words) + [1 << len(each) for each in self.query.marginals]
-        return Answers.of(self.query, table.split(widths, 1))
+        edges = pairwise(accumulate(widths, initial=0))
+        return Answers.of(self.query, [table[:, start:stop] for start, stop in edges])
 
 
 def _word_entries(words: Sequence[Word], size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -132,17 +135,17 @@ def _word_entries(words: Sequence[Word], size: int) -> tuple[np.ndarray, np.ndar
     return index + size * (index ^ x), values
 
 
-def _expectations(entries: Tensor, words: Sequence[Word], size: int) -> Tensor:
+def _expectations(entries: Tensor, words: Sequence[Word], size: int, target: Target) -> Tensor:
     """As many words go at once as would read the whole matrix."""
-    parts, device = [], entries.device
+    parts, library = [], library_of(entries)
     for start in range(0, len(words), size):
         places, values = _word_entries(words[start : start + size], size)
-        picked = entries[:, constant(places, None, device)]
-        parts.append((picked * constant(values.conj(), None, device).to(entries.dtype)).real.sum(2))
-    return torch.cat(parts, 1)
+        picked = entries[:, library.constant(places, target.device)]
+        parts.append((picked * library.cast(library.constant(values.conj(), target.device), target.dtype)).real.sum(2))
+    return library.xp.concatenate(parts, 1)
 
 
 def _partial_trace(entries: Tensor, qubits: tuple[int, ...], num_qubits: int) -> Tensor:
     size, rest = 1 << len(qubits), 1 << num_qubits - len(qubits)
     grouped = to_last(entries, (*(qubit + num_qubits for qubit in qubits), *qubits))  # [rows, others, row, column]
-    return grouped[:, :: rest + 1].sum(1).unflatten(1, (size, size))
+    return grouped[:, :: rest + 1].sum(1).reshape(len(entries), size, size)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
-from qdp_plugins.bridges.frameworks import Array, framework_of, to_host
+from qdp_plugins.bridges.frameworks import Array, to_host
 from qdp_plugins.bridges.torch.operator import as_node
 from qdp_plugins.program import Program
 from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.simulation.call import Call
 from qdp_plugins.simulation.channels import with_extras
 from qdp_plugins.simulation.diagnosis import check_values
+from qdp_plugins.simulation.followed import Followed
 from qdp_plugins.simulation.packing import detached_from_caller, find_layout
 from qdp_plugins.simulation.preparation import find_simulation, whole_plan
 from qdp_plugins.simulation.settings import Settings, home_of
@@ -48,21 +48,10 @@ def simulate(program: Program, values: Sequence[Array], settings: Settings = _DE
         values = detached_from_caller(values)
     if framework == "torch":
         return call.results(values)
-
-    followed = [k for k, value in enumerate(values) if framework_of(value) == framework]
-    constants = tuple([None if framework_of(value) == framework else value for value in values])  # JAX keeps these
-
-    def function(*tensors: Tensor) -> Sequence[Tensor]:
-        given = dict(zip(followed, tensors))
-        return call.results([given.get(k, value) for k, value in enumerate(constants)])
-
-    bridge, arrays = import_module(f"qdp_plugins.bridges.{framework}"), [values[k] for k in followed]
-    if framework == "autograd":
-        return bridge.call(function, arrays)
-    rows, whole = () if call.batch is None else (call.batch,), np.dtype(f"c{call.target.dtype.itemsize}")
-    shapes = call.simulation.shapes
-    like = [((*rows, *each.shape), whole if each.is_complex else np.finfo(whole).dtype) for each in shapes]
-    return bridge.call(function, arrays, like)
+    if framework == "jax":
+        return import_module("qdp_plugins.simulation.traced").simulate_traced(call, values)
+    followed = Followed(call, values)
+    return import_module("qdp_plugins.bridges.autograd").call(followed, followed.arrays(values))
 
 
 def _in_graph(program: Program, values: Sequence[Array], settings: Settings) -> list[Array]:

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import product
+from operator import add
 from typing import NamedTuple, assert_never
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from qdp_plugins.backends.axes import from_last, to_last
 from qdp_plugins.backends.tensors import matmul
-from qdp_plugins.bridges.torch.paulis import Weighted
-from qdp_plugins.caches import plan_cache
+from qdp_plugins.bridges.frameworks import Array
+from qdp_plugins.bridges.libraries import Library
 from qdp_plugins.layers import Word
 from qdp_plugins.program.measurements import Explicit, Observable, PauliSum, Product, Scaled, Sum
 from qdp_plugins.runtime.target import Target
@@ -73,67 +74,74 @@ def _count_y(word: Word) -> int:
 class Observed(NamedTuple):
     """What observables read their numbers from."""
 
-    coefficients: Callable[[Sequence[int]], Tensor]  # from columns to a vector
-    operands: Sequence[Tensor]
+    coefficients: Callable[[Sequence[int]], Array]  # from columns to a vector
+    operands: Sequence[Array]
     target: Target
+    library: Library  # of those arrays, and of the states
 
 
-def applied(observable: Observable, states: Tensor, observed: Observed) -> Tensor:
+def applied(observable: Observable, states: Array, observed: Observed) -> Array:
     """The observable times each of the [rows, 2^n] states, differentiably. A Pauli sum of any length is one pass."""
+    library, target = observed.library, observed.target
     match observable:
         case PauliSum((), _) | Sum(()):
-            return torch.zeros_like(states)
+            return library.xp.zeros_like(states)
         case PauliSum(words, columns):
-            paulis = _paulis(words, states.shape[1].bit_length() - 1, observed.target)
-            weights = states.real.new_ones(len(words)) if columns is None else observed.coefficients(columns)
-
-            def weighted(reals: Tensor) -> Tensor:
-                return Weighted.apply(paulis, reals.to(states.dtype.to_real()).expand(len(states), -1), states)
-
-            return weighted(weights.real) + 1j * weighted(weights.imag) if weights.is_complex() else weighted(weights)
+            weights = (
+                observed.coefficients(columns) if columns else library.constant(np.ones(len(words)), target.device)
+            )
+            kets = library.apply_words(words, weights.real[None], states, target)
+            if library.is_complex(weights):
+                kets = kets + 1j * library.apply_words(words, weights.imag[None], states, target)
+            return kets
         case Sum(parts):
-            return reduce(torch.add, (applied(part, states, observed) for part in parts))
+            return reduce(add, (applied(part, states, observed) for part in parts))
         case Product(parts):
             return reduce(lambda kets, part: applied(part, kets, observed), reversed(parts), states)
         case Scaled(column, part):
-            return observed.coefficients([column]).to(states.dtype) * applied(part, states, observed)
+            return library.cast(observed.coefficients([column]), target.dtype) * applied(part, states, observed)
         case Explicit(form, qubits, operands):
-            arrays = [observed.operands[operand][0].to(states.device) for operand in operands]
-            return from_last(_FORMS[form](to_last(states, qubits), *arrays), qubits)
+            times, dtypes = _FORMS[form]
+            arrays = [
+                library.cast(observed.operands[operand][0], dtype or target.dtype, target.device)
+                for operand, dtype in zip(operands, dtypes)
+            ]
+            return from_last(times(observed, to_last(states, qubits), *arrays), qubits)
         case _:
             assert_never(observable)
 
 
-@plan_cache
-def _paulis(words: tuple[Word, ...], num_qubits: int, target: Target) -> object:
-    return target.backend.Paulis(words, num_qubits, target.device)
+def _times_matrix(observed: Observed, kets: Array, matrix: Array) -> Array:
+    return matmul(kets, matrix.mT)
 
 
-def _times_matrix(kets: Tensor, matrix: Tensor) -> Tensor:
-    return matmul(kets, matrix.to(kets.dtype).mT)
+def _onto_vector(observed: Observed, kets: Array, vector: Array) -> Array:
+    return matmul(kets, vector[:, None].conj()) * vector
 
 
-def _onto_vector(kets: Tensor, vector: Tensor) -> Tensor:
-    column = vector.to(kets.dtype)[:, None]
-    return matmul(kets, column.conj()) * column.mT
+def _onto_bits(observed: Observed, kets: Array, bits: Array) -> Array:
+    outcomes = observed.library.arange(kets.shape[-1], observed.target.device)
+    return kets * (outcomes == (bits << outcomes[: len(bits)]).sum())
 
 
-def _onto_bits(kets: Tensor, bits: Tensor) -> Tensor:
-    index = (bits.long() << torch.arange(len(bits), device=kets.device)).sum()
-    return kets * (torch.arange(kets.shape[-1], device=kets.device) == index)
-
-
-def _times_sparse(kets: Tensor, rows: Tensor, columns: Tensor, entries: Tensor) -> Tensor:
+def _times_sparse(observed: Observed, kets: Array, rows: Array, columns: Array, entries: Array) -> Array:
     """A state's worth of entries at a time, which bounds the memory."""
-    result, size = torch.zeros_like(kets), kets.shape[-1]
-    for row, column, some in zip(rows.long().split(size), columns.long().split(size), entries.split(size)):
-        result = result.index_add(-1, row, kets.index_select(-1, column) * some.to(kets.dtype))
+    library, size = observed.library, kets.shape[-1]
+    result = library.xp.zeros_like(kets)
+    for start in range(0, len(entries), size):
+        some = slice(start, start + size)
+        result = library.add_at(result, rows[some], library.take(kets, columns[some]) * entries[some])
     return result
 
 
-_FORMS: dict[str, Callable[..., Tensor]] = {
-    "matrix": _times_matrix,
-    "vector": _onto_vector,
-    "bits": _onto_bits,
-    "sparse": _times_sparse,
+class _Form(NamedTuple):
+    times: Callable[..., Array]
+    dtypes: tuple[torch.dtype | None, ...]  # of its operands, with None for that of the states
+
+
+_FORMS = {
+    "matrix": _Form(_times_matrix, (None,)),
+    "vector": _Form(_onto_vector, (None,)),
+    "bits": _Form(_onto_bits, (torch.int64,)),
+    "sparse": _Form(_times_sparse, (torch.int64, torch.int64, None)),
 }

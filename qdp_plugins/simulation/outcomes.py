@@ -7,29 +7,31 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.backends.axes import from_last, to_last
-from qdp_plugins.backends.constants import constant
 from qdp_plugins.backends.tensors import matmul
+from qdp_plugins.bridges.frameworks import Array
+from qdp_plugins.bridges.libraries import library_of
 from qdp_plugins.passes.deferral import Outcomes
 from qdp_plugins.program.operations import Constant, Operand
 from qdp_plugins.runtime.readings import uniform
+from qdp_plugins.runtime.target import Target
 
 
-def operand_of(operand: Operand, operands: Sequence[Tensor], device: torch.device) -> Tensor:
-    """[rows or 1, ...]"""
-    return (
-        constant(operand.array[None], None, device) if isinstance(operand, Constant) else operands[operand].to(device)
-    )
+def operand_of(operand: Operand, operands: Sequence[Array], device: torch.device, like: Array = None) -> Array:
+    """[rows or 1, ...], in torch or in the library of `like`."""
+    if isinstance(operand, Constant):
+        return library_of(like).constant(operand.array[None], device)
+    return library_of(like).cast(operands[operand], device=device)
 
 
-def spread_probabilities(marginal: Tensor, outcomes: Outcomes, operands: Sequence[Tensor]) -> Tensor:
+def spread_probabilities(marginal: Array, outcomes: Outcomes, operands: Sequence[Array], target: Target) -> Array:
     """[rows, 2^records], from the [rows, 2^qubits] probabilities of the qubits."""
     held, index = np.arange(marginal.shape[1]), np.zeros(marginal.shape[1], np.int64)
     for k, (qubit, value) in enumerate(outcomes.records):
         index |= (value if qubit is None else held >> qubit & 1) << k
-    result = marginal.new_zeros(len(marginal), 1 << len(outcomes.records))
-    result = result.index_add(1, constant(index, None, marginal.device), marginal)
+    library = library_of(marginal)
+    result = library.add_at(library.zeros((len(marginal), 1 << len(outcomes.records)), marginal), index, marginal)
     for misread in outcomes.misreads:
-        transitions = operand_of(misread.operand, operands, result.device).to(result.dtype)
+        transitions = library.cast(operand_of(misread.operand, operands, target.device, result), target.dtype.to_real())
         result = from_last(matmul(to_last(result, misread.bits), transitions.mT), misread.bits)
     return result
 

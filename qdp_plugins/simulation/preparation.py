@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from qdp_plugins import routes
-from qdp_plugins.backends.constants import constant
+from qdp_plugins.bridges.libraries import library_of
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.passes.deferral import Deferred, deferred
 from qdp_plugins.passes.frames import without_frames
@@ -136,13 +136,13 @@ class Simulation:
         """The results have the rows first. `finish` sees each as soon as it is read, a chunk of rows at a time."""
         assert self.way is not None
         numbers, readers = with_extras(packed.numbers, self.lowering.extras, target.device), self.readout.readers
+        library = library_of(numbers.shared)
 
         def coefficients(columns: Sequence[int]) -> Tensor:
             assert packed.coefficients is not None
-            index = constant(self._places.take(columns), None, target.device)
-            return packed.coefficients.to(target.device).index_select(0, index)
+            return library.take(library.cast(packed.coefficients, device=target.device), self._places.take(columns))
 
-        observed = Observed(coefficients, numbers.operands, target)
+        observed = Observed(coefficients, numbers.operands, target, library)
 
         def read(found: Found) -> list[Tensor]:
             results = (reader.read(found, observed) for reader in readers)

@@ -1,13 +1,13 @@
 """Runs layers as one state vector, and reads every measurement from it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from qdp_plugins.bridges.torch.execution import compute_states, measure_in_chunks
+from qdp_plugins.bridges.libraries import library_of
 from qdp_plugins.layers import Layer, Load
 from qdp_plugins.passes.lowering import Projection
 from qdp_plugins.planning.planner import Plan, make_plan
@@ -18,7 +18,7 @@ from qdp_plugins.runtime.readings import density_matrix, probabilities
 from qdp_plugins.runtime.target import Target
 from qdp_plugins.simulation.readout import Basis, Found, Readout
 
-IMPOSSIBLE = {torch.complex64: 1e-12, torch.complex128: 1e-16}  # a postselected probability that is only rounding
+IMPOSSIBLE = {8: 1e-12, 16: 1e-16}  # by an amplitude's bytes: a postselected probability that is only rounding
 
 
 class Measured(NamedTuple):
@@ -41,7 +41,7 @@ class Continuation:
         if self.is_empty:
             return states
         circuit = Circuit(self._plan, len(states), numbers.per_row, numbers.shared, (*numbers.operands, states))
-        return compute_states(circuit, target)
+        return library_of(states).compute_states(circuit, target)
 
 
 class PureRun:
@@ -62,9 +62,9 @@ class PureRun:
     def run(
         self, numbers: Numbers, target: Target, read: Callable[[Found], Sequence[Tensor]], spare_states: int = 0
     ) -> Measured:
-        operands, kept = numbers.operands, None
+        operands, kept, library = numbers.operands, None, library_of(numbers.shared)
         if self.first is not None:
-            states, kept = _normalised(compute_states(Circuit(self.first, *numbers), target))
+            states, kept = _normalised(library.compute_states(Circuit(self.first, *numbers), target))
             for segment in self.middle:
                 states, chance = _normalised(segment(states, numbers, target))
                 kept = kept * chance
@@ -75,7 +75,7 @@ class PureRun:
             return read(_Found(outcome, self.bases, numbers, target))
 
         spare_states += self.readout.spare_states or 0
-        return Measured(measure_in_chunks(circuit, target, measure, spare_states), kept)
+        return Measured(library.measure_in_chunks(circuit, target, measure, spare_states), kept)
 
 
 class _Found:
@@ -110,6 +110,6 @@ def _segments(layers: Sequence[Layer]) -> list[list[Layer]]:
 
 def _normalised(states: Tensor) -> tuple[Tensor, Tensor]:
     """The states and their squared norms. An impossible outcome gives NaN."""
-    chance = probabilities(states).sum(1, keepdim=True)
-    chance = chance.where(chance > IMPOSSIBLE[states.dtype], torch.nan)
-    return states * chance.rsqrt(), chance
+    chance = probabilities(states).sum(1)[:, None]
+    chance = library_of(states).xp.where(chance > IMPOSSIBLE[states.dtype.itemsize], chance, math.nan)
+    return states * chance**-0.5, chance

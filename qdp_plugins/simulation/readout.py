@@ -1,4 +1,4 @@
-"""Says what the measurements need of a run, and reads their results from what it found."""
+"""Says what the measurements need of a run, and reads their results from what it found, in torch or in JAX."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,11 +6,11 @@ from typing import NamedTuple, Protocol, assert_never
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from qdp_plugins.backends.axes import to_last
-from qdp_plugins.backends.constants import constant
 from qdp_plugins.backends.tensors import squares
+from qdp_plugins.bridges.frameworks import Array
+from qdp_plugins.bridges.libraries import Library
 from qdp_plugins.layers import Word
 from qdp_plugins.program.measurements import (
     Entropy,
@@ -38,18 +38,18 @@ class Found(Protocol):
     """What a run found, for the rows in hand."""
 
     @property
-    def expectations(self) -> Tensor:
+    def expectations(self) -> Array:
         """[rows, words]"""
 
-    def marginal(self, qubits: Qubits, basis: Basis) -> Tensor: ...
+    def marginal(self, qubits: Qubits, basis: Basis) -> Array: ...
 
-    def reduced(self, qubits: Qubits) -> Tensor: ...
+    def reduced(self, qubits: Qubits) -> Array: ...
 
-    def states(self, basis: Basis = ()) -> Tensor:
+    def states(self, basis: Basis = ()) -> Array:
         """[rows, 2^n]. Only a run of one pure state has them."""
 
 
-Read = Callable[[Found, Observed], Tensor]
+Read = Callable[[Found, Observed], Array]
 
 
 class Reader(NamedTuple):
@@ -113,13 +113,14 @@ class Readout:
     def _entropy(self, qubits: Qubits, unit: float) -> Read:
         reduced = self._reduced(self._smaller_side(qubits))
 
-        def read(found: Found, observed: Observed) -> Tensor:
+        def read(found: Found, observed: Observed) -> Array:
             # Near zero, x log x magnifies rounding, so this is done in double precision.
-            matrices = reduced(found, observed).to(torch.complex128)
-            poison = 0 * matrices.detach().real.sum((1, 2))  # the eigensolver refuses NaN
-            spectrum = torch.linalg.eigvalsh(matrices.where(matrices.isfinite(), 0))
-            spectrum = torch.where(spectrum > 0, spectrum, 1.0)
-            return ((spectrum * spectrum.log()).sum(1) / -unit + poison).to(observed.target.dtype.to_real())
+            library, xp = observed.library, observed.library.xp
+            matrices = library.cast(reduced(found, observed), torch.complex128)
+            poison = 0 * library.detached(matrices).real.sum((1, 2))  # the eigensolver refuses NaN
+            spectrum = xp.linalg.eigvalsh(xp.where(xp.isfinite(matrices), matrices, 0))
+            spectrum = xp.where(spectrum > 0, spectrum, 1.0)
+            return library.cast((spectrum * xp.log(spectrum)).sum(1) / -unit + poison, observed.target.dtype.to_real())
 
         return read
 
@@ -128,18 +129,19 @@ class Readout:
         if is_word or not self.whole_state:
             moments = self._expectations([observable, Product((observable, observable))], multiply_out=True)
 
-            def from_moments(found: Found, observed: Observed) -> Tensor:
-                mean, square = moments(found, observed).unbind(1)
-                return square - mean.square()
+            def from_moments(found: Found, observed: Observed) -> Array:
+                mean, square = moments(found, observed).mT
+                return square - mean**2
 
             return from_moments
         self._read_states(4)
         self.may_be_complex = True
 
-        def read(found: Found, observed: Observed) -> Tensor:
+        def read(found: Found, observed: Observed) -> Array:
             kets = applied(observable, found.states(), observed)
             square = squares(kets).sum(1)
-            return square - _real((found.states().conj() * kets).sum(1), square.detach().sqrt()).square()
+            size = observed.library.detached(square) ** 0.5
+            return square - _real((found.states().conj() * kets).sum(1), size, observed.library) ** 2
 
         return read
 
@@ -151,16 +153,17 @@ class Readout:
         places = [self.words.setdefault(term.factor, len(self.words)) for _, term in words]  # type: ignore[arg-type]
         if not listed:
             self.words.setdefault(Word(0, 0), len(self.words))
-            return lambda found, _: 0 * found.expectations[:, :1].expand(-1, len(observables))
+            first = np.zeros(len(observables), np.int64)
+            return lambda found, observed: 0 * observed.library.take(found.expectations, first)
         reads = [self._mean(term.factor) for _, term in others]  # type: ignore[arg-type]
         weigh = _Weights([term for _, term in words + others], [k for k, _ in words + others], len(observables))
         self.may_be_complex |= bool(others) or not weigh.is_plain
         pick = _columns(places)
 
-        def read(found: Found, observed: Observed) -> Tensor:
-            parts = [pick(found.expectations)] if places else []
+        def read(found: Found, observed: Observed) -> Array:
+            parts = [pick(found.expectations, observed.library)] if places else []
             parts += [mean(found, observed)[:, None] for mean in reads]
-            return weigh(parts[0] if len(parts) == 1 else torch.cat(parts, 1), observed)
+            return weigh(parts[0] if len(parts) == 1 else observed.library.xp.concatenate(parts, 1), observed)
 
         return read
 
@@ -176,15 +179,18 @@ class Readout:
         """[rows], complex."""
         if self.whole_state:
             self._read_states(4)
-            return lambda found, observed: (found.states().conj() * applied(observable, found.states(), observed)).sum(
-                1
-            )
+
+            def overlap(found: Found, observed: Observed) -> Array:
+                return (found.states().conj() * applied(observable, found.states(), observed)).sum(1)
+
+            return overlap
         qubits = tuple(sorted(qubits_in([observable]))) or (0,)
         reduced, local = self._reduced(qubits), moved(observable, {qubit: k for k, qubit in enumerate(qubits)})
 
-        def trace(found: Found, observed: Observed) -> Tensor:
+        def trace(found: Found, observed: Observed) -> Array:
             matrices = reduced(found, observed)
-            products = applied(local, matrices.mT.flatten(0, 1), observed).reshape(matrices.shape)
+            rows, size, _ = matrices.shape
+            products = applied(local, matrices.mT.reshape(rows * size, size), observed).reshape(rows, size, size)
             return products.diagonal(0, 1, 2).sum(1)
 
         return trace
@@ -208,32 +214,36 @@ class _Weights:
         self.factors = [(None if present.all() else present, tuple(columns)) for present, columns in self.factors]
         self.is_plain = self.signs is None and not self.factors
 
-    def __call__(self, means: Tensor, observed: Observed) -> Tensor:
-        device, dtype = means.device, observed.target.dtype.to_real()
+    def __call__(self, means: Array, observed: Observed) -> Array:
+        library, device, dtype = observed.library, observed.target.device, observed.target.dtype.to_real()
         if self.signs is not None:
-            means = means * constant(self.signs, None, device)
+            means = means * library.constant(self.signs, device)
         for present, columns in self.factors:
             weights = observed.coefficients(columns)
-            means = means * (weights if present is None else weights.where(constant(present, None, device), 1))
-        if not means.is_complex():
-            return self._summed(means).to(dtype)
-        return _real(self._summed(means), 1 + self._summed(means.detach().abs())).to(dtype)
+            if present is not None:
+                weights = library.xp.where(library.constant(present, device), weights, 1)
+            means = means * weights
+        sums = self._summed(means, library)
+        if library.is_complex(sums):
+            sums = _real(sums, 1 + self._summed(abs(library.detached(means)), library), library)
+        return library.cast(sums, dtype)
 
-    def _summed(self, means: Tensor) -> Tensor:
+    def _summed(self, means: Array, library: Library) -> Array:
         if self.owners is None:
             return means
         if self.count == 1:
-            return means.sum(1, keepdim=True)
-        return means.new_zeros(len(means), self.count).index_add(1, constant(self.owners, None, means.device), means)
+            return means.sum(1)[:, None]
+        return library.add_at(library.zeros((len(means), self.count), means), self.owners, means)
 
 
-def _columns(places: Sequence[int]) -> Callable[[Tensor], Tensor]:
+def _columns(places: Sequence[int]) -> Callable[[Array, Library], Array]:
     if places and list(places) == list(range(places[0], places[0] + len(places))):
-        return lambda table: table if table.shape[1] == len(places) else table[:, places[0] : places[0] + len(places)]
+        run = slice(places[0], places[0] + len(places))
+        return lambda table, _: table if table.shape[1] == len(places) else table[:, run]
     index = np.array(places)
-    return lambda table: table.index_select(1, constant(index, None, table.device))
+    return lambda table, library: library.take(table, index)
 
 
-def _real(values: Tensor, size: Tensor) -> Tensor:
+def _real(values: Array, size: Array, library: Library) -> Array:
     """NaN where they are not, since a real part alone would be a wrong answer."""
-    return values.real.where(values.imag.abs() <= NOT_REAL * size, math.nan)
+    return library.xp.where(abs(values.imag) <= NOT_REAL * size, values.real, math.nan)

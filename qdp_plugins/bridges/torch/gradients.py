@@ -165,7 +165,7 @@ class _Fold:
         if shared is not None:
             shared = self.folded(mapped_first(shared, dims[SHARED], size)[:, None], 0)
             per_row = shared if per_row is None else torch.cat([per_row, shared], 1)
-            plan = _all_per_row(plan, self.columns)
+            plan = all_per_row(plan, self.columns)
         self.call = _Call(plan, size * call.rows, call.target)
         self.inputs = [per_row, None, *map(self.folded, inputs[FIRST_OPERAND:], dims[FIRST_OPERAND:])]
 
@@ -179,7 +179,7 @@ class _Fold:
         return None if tensor is None else tensor.unflatten(0, (self.size, self.rows))
 
 
-def _all_per_row(plan: Plan, columns: int) -> Plan:
+def all_per_row(plan: Plan, columns: int) -> Plan:
     key = "all per row", columns
     if key not in plan.derived:
         layers = relabel(plan.layers, slots=lambda slot: Slot(slot.column + (0 if slot.per_row else columns), True))
