@@ -65,6 +65,18 @@ def untraced() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def above_dispatcher() -> Iterator[None]:
+    """For an operator that is written in torch itself, and needs autograd, views and lazy conjugates to work.
+
+    The dispatcher switches off the layers that a call has passed, and conjugation is then skipped without an error.
+    """
+    with ExitStack() as stack, torch.inference_mode(False):
+        for key in ("Conjugate", "Negative", "ZeroTensor", "ADInplaceOrView"):
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(getattr(torch.DispatchKey, key), False))
+        yield
+
+
 def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`torch.compiler.disable`, without the seconds that it takes to import a compiler that is not in use."""
 

@@ -6,5 +6,6 @@ require("pennylane", "pennylane")
 
 from qdp_plugins.pennylane.device import QdpDevice  # noqa: E402
 from qdp_plugins.pennylane.embedding import QdpEmbedding  # noqa: E402
+from qdp_plugins.pennylane.layer import QdpLayer  # noqa: E402
 
-__all__ = ["QdpDevice", "QdpEmbedding"]
+__all__ = ["QdpDevice", "QdpEmbedding", "QdpLayer"]

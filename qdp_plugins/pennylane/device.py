@@ -30,6 +30,7 @@ from qdp_plugins.pennylane.sampled import STATISTICS, sampled_job
 from qdp_plugins.pennylane.wires import listed_wires
 from qdp_plugins.runtime.target import as_complex_dtype, as_device, default_device
 from qdp_plugins.simulation import Settings
+from qdp_plugins.torch_modes import uncompiled
 
 NAME = "qdp.gpu"
 OWN_GRADIENTS = ("best", "backprop", "adjoint", "device")  # all served by the fused adjoint pass
@@ -133,6 +134,7 @@ class QdpDevice(DefaultQubit):
         wires = None if self.wires is None else self.wires.labels
         return Context(wires, Settings(self.c_dtype, self.torch_device, self.validate), self._rng, fill_shots)
 
+    @uncompiled
     def execute(self, circuits: Sequence[QuantumScript], execution_config: ExecutionConfig | None = None) -> Any:
         config = execution_config or ExecutionConfig()
         if config.gradient_method == "backprop" and not config.device_options and any(tape.shots for tape in circuits):

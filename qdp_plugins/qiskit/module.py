@@ -1,6 +1,7 @@
 """A circuit as a torch layer."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +19,7 @@ from qdp_plugins.qiskit.readout.outputs import Frequencies, MeanValues
 from qdp_plugins.qiskit.translation.circuit import Scanned, Values
 from qdp_plugins.qiskit.translation.noise import Noise, require_noise_model
 from qdp_plugins.qiskit.translation.observables import WholeObservables, as_observable
+from qdp_plugins.replay import Replayer, Subject, Watcher
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.target import CPU, resolve_target
 from qdp_plugins.simulation import Settings
@@ -32,6 +34,7 @@ _DERIVED = {
     "_outputs",
     "_program",
     "_qubits",
+    "_replayer",
     "_roles",
 }  # here or in release 0.1.0
 
@@ -132,21 +135,26 @@ class QdpModule(Reopens, torch.nn.Module):
             self._outputs = Frequencies(scanned, measurement, classes, output_shape)
         inputs, weights = ([scanned.parameters[k] for k in places] for places in self._roles)
         self._arguments = circuit, inputs, weights, observables, noise_model, interpret, output_shape
+        self._replayer = Replayer(_Evaluation(self))
 
     def reset_parameters(self) -> None:
         torch.nn.init.uniform_(self.weight, -1, 1)
 
     def forward(self, x: Any = None) -> Tensor:
         """The result is on the input's device. A circuit without inputs needs none."""
-        weight = real_values(self.weight, "Weights")
-        x = weight.new_empty(0) if x is None else real_values(x, "Inputs")
+        if not isinstance(x, Tensor):
+            x = self.weight.new_empty(0) if x is None else real_values(x, "Inputs")
+        return self._replayer(x, self.weight)
+
+    def _evaluate(self, x: Tensor, weight: Tensor) -> Tensor:
+        x, weight = real_values(x, "Inputs"), real_values(weight, "Weights")
         if x.shape[-1:] != (self.num_inputs,):
             raise ValueError(
                 f"The last axis of the input must have {self.num_inputs} values "
                 f"({self._circuit.listed(self._roles.per_row)}), got shape {list(x.shape)}."
             )
         target = resolve_target(x, weight, device=None if weight.is_cpu else weight.device)
-        rows = x.reshape(x.shape[:-1].numel(), self.num_inputs)
+        rows = x.reshape(math.prod(x.shape[:-1]), self.num_inputs)
         values = Values(self._roles, rows.to(target.device), weight.to(target.device))
         results = self._outputs(values, Settings(target.dtype, target.device, self.validate), self.shots)
         return results.to(x.device, target.dtype.to_real()).reshape(*x.shape[:-1], *self._outputs.shape)
@@ -169,6 +177,19 @@ class QdpModule(Reopens, torch.nn.Module):
         arguments = state.get("_arguments") or _old_arguments(state)
         super().__setstate__({key: value for key, value in state.items() if key not in _DERIVED})
         self._set_up(*arguments)
+
+
+class _Evaluation(Subject):
+    def __init__(self, module: QdpModule) -> None:
+        self.module = module
+
+    def __call__(self, inputs: Tensor, *weights: Tensor) -> Tensor:
+        return self.module._evaluate(inputs, *weights)
+
+    def look_into(self, item: Any, watcher: Watcher) -> bool:
+        """The rest of the module is private, and never changes."""
+        watcher.watch_attributes(self.module, "shots", "validate")
+        return True
 
 
 def _outcomes(circuit: QuantumCircuit, scanned: Scanned, once: bool) -> Probabilities:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.bridges.torch.spelling import read, spell
-from qdp_plugins.torch_modes import in_forward_mode
+from qdp_plugins.torch_modes import above_dispatcher, in_forward_mode
 
 
 class Job(Protocol):
@@ -34,13 +34,13 @@ def as_node(job: Job, tensors: Sequence[Tensor]) -> list[Tensor]:
 def _run(job: str, tensors: list[Tensor]) -> list[Tensor]:
     if in_forward_mode():  # torch would drop the tangents without a word
         raise RuntimeError("A traced or exported circuit has no forward mode. Use reverse mode, or the model itself.")
-    with torch.no_grad():
+    with above_dispatcher(), torch.no_grad():
         return _fresh(read(job).results(tensors))
 
 
 @torch.library.custom_op("qdp::gradients", mutates_args=())
 def _gradients(job: str, tensors: list[Tensor], seeds: list[Tensor], wanted: list[bool]) -> list[Tensor]:
-    with torch.inference_mode(False):  # an operator runs below autograd, and this brings autograd back
+    with above_dispatcher(), torch.enable_grad():
         leaves = [tensor.detach().requires_grad_(want) for tensor, want in zip(tensors, wanted)]
         return _fresh(_pulled_back(read(job), leaves, seeds, wanted, again=False))
 

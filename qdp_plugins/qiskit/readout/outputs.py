@@ -12,7 +12,6 @@ from qdp_plugins.backends.constants import constant
 from qdp_plugins.program.measurements import Expectations, PauliSum, Probabilities
 from qdp_plugins.qiskit.readout.expectations import PauliSums
 from qdp_plugins.qiskit.translation.circuit import Scanned, Values
-from qdp_plugins.runtime.readings import draw_outcomes
 from qdp_plugins.simulation import Settings, simulate
 
 
@@ -50,14 +49,15 @@ class Frequencies:
             chances = _summed(chances, self.classes, self.shape)
         if shots is None:
             return chances
-        rng = np.random.default_rng(int(torch.randint(1 << 62, (), device="cpu")))
-        drawn = draw_outcomes(chances.detach().nan_to_num(1), shots, rng)
+        totals = chances.detach().nan_to_num(1).clamp(min=0).double().cumsum(1)
+        points = torch.rand(chances.shape[0], shots, dtype=totals.dtype, device=totals.device) * totals[:, -1:]
+        drawn = torch.searchsorted(totals, points, right=True).clamp(max=chances.shape[1] - 1)
         counts = torch.zeros_like(chances, dtype=torch.int64).scatter_add(1, drawn, torch.ones_like(drawn))
         return _estimated(chances, counts.double() / shots)
 
 
 def _summed(parts: Tensor, owners: np.ndarray, shape: tuple[int, ...]) -> Tensor:
-    return parts.new_zeros(len(parts), math.prod(shape)).index_add(1, constant(owners, None, parts.device), parts)
+    return parts.new_zeros(parts.shape[0], math.prod(shape)).index_add(1, constant(owners, None, parts.device), parts)
 
 
 def _estimated(exact: Tensor, estimate: Tensor) -> Tensor:
