@@ -16,6 +16,7 @@ from qiskit.transpiler import Target
 
 from qdp_plugins.encodings.options import count
 from qdp_plugins.qiskit.primitive import double_settings
+from qdp_plugins.qiskit.readout.expectations import for_rows
 from qdp_plugins.qiskit.readout.outcomes import Readout, packed
 from qdp_plugins.qiskit.translation.circuit import Scanned, Values
 from qdp_plugins.qiskit.translation.noise import Noise, noise_model_of, require_noise_model
@@ -99,9 +100,7 @@ class QdpBackend(BackendV2):
         experiments: list[ExperimentResult | None] = [None] * len(circuits)
         for members in alike.values():
             numbers = np.stack([readouts[k].circuit.numbers for k in members]) if len(members) > 1 else None
-            settings = double_settings(
-                chosen.dtype, chosen.device, lambda row, of=members: f"{of[row]} of the circuits"
-            )
+            settings = for_rows(double_settings(chosen.dtype, chosen.device, "{} of the circuits".format), members)
             drawn = readouts[members[0]].shots(
                 Values.none(len(members))._replace(numbers=numbers), shots, rng, settings
             )

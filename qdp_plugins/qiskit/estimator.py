@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from qiskit.circuit import QuantumCircuit
 from qiskit.primitives import BaseEstimatorV2, DataBin, EstimatorPubLike, PrimitiveResult, PubResult
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
+from qiskit.quantum_info import SparseObservable
 
 from qdp_plugins.qiskit.primitive import Primitive
 from qdp_plugins.qiskit.pubs import Batch, Entry, FinishedJob, gather
 from qdp_plugins.qiskit.readout.expectations import Pairs, runs
-from qdp_plugins.qiskit.translation.observables import WholeObservables
+from qdp_plugins.qiskit.translation.observables import WholeObservables, require_width
 from qdp_plugins.simulation import Settings
 
 if TYPE_CHECKING:
@@ -62,9 +65,19 @@ class QdpEstimator(Primitive, BaseEstimatorV2):
 
 
 def _coerced(pub: Any, precision: float) -> EstimatorPub:
-    if isinstance(pub, tuple | list) and len(pub) > 1:
-        pub = pub[0], WholeObservables.coerce(pub[1]), *pub[2:]
-    return EstimatorPub.coerce(pub, precision)
+    """Qiskit checks all but the observables: it would drop their small terms, and spell out every word in full."""
+    if not (isinstance(pub, tuple | list) and len(pub) > 1 and isinstance(pub[0], QuantumCircuit)):
+        return EstimatorPub.coerce(pub, precision)
+    circuit, observables = pub[0], WholeObservables.coerce(pub[1])
+    if observables.size:
+        require_width(observables.num_qubits, circuit.num_qubits)
+    checked = EstimatorPub.coerce((circuit, _identity(circuit.num_qubits), *pub[2:]), precision)
+    return EstimatorPub(circuit, observables, checked.parameter_values, checked.precision, validate=False)
+
+
+@lru_cache(maxsize=64)
+def _identity(num_qubits: int) -> WholeObservables:
+    return WholeObservables(SparseObservable.identity(num_qubits))
 
 
 def _estimate(batch: Batch, entries: Sequence[Entry], settings: Settings) -> list[np.ndarray]:

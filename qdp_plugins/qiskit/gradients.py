@@ -83,8 +83,8 @@ class QdpEstimatorGradient(BaseEstimatorGradient):
 class QdpSamplerGradient(BaseSamplerGradient):
     """Replaces the parameter-shift gradient with exact derivatives of the outcomes' probabilities.
 
-    Outcomes are the sampler's own. Where all the physical qubits of a transpiled circuit are measured in order, as
-    SamplerQNN does it, they are those of the qubits that it had before.
+    Outcomes are the sampler's own. Where a transpiled circuit's physical qubits are measured into bits of their own
+    numbers, as SamplerQNN does it, they follow the qubits that it had before.
 
     Args:
         sampler: a QdpSampler, whose noise model, dtype and device are used.

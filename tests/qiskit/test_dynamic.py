@@ -64,8 +64,7 @@ def test_random_circuits_sampled_and_exact(seed):
     circuit, model = random_circuit(seed), random_model(seed) if seed % 4 == 3 else None
     expected = aers(circuit, noise_model=model)
     assert_same_distribution(counts(circuit, noise_model=model), expected)
-    if seed not in (4, 7):  # their many measurements under conditions take a large density matrix
-        assert_same_distribution(counts(circuit, None, noise_model=model), expected)
+    assert_same_distribution(counts(circuit, None, noise_model=model), expected)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from qiskit import QuantumCircuit, transpile
+from qiskit import ClassicalRegister, QuantumCircuit, transpile
 from qiskit.circuit import ControlledGate, Parameter, library
 from qiskit.quantum_info import Pauli, SparsePauliOp, Statevector
 from qiskit_machine_learning.neural_networks import SamplerQNN
@@ -43,6 +43,16 @@ def test_a_circuit_that_was_measured_and_then_transpiled_keeps_its_outcomes(layo
     np.testing.assert_allclose(network.backward(None, [1.0])[1].ravel(), [-slope, slope, 0, 0], atol=1e-12)
     result = pickle.loads(pickle.dumps(sampler.run([(circuit, [1.0])]).result()))
     assert result[0].data.meas.get_counts()["01"] == pytest.approx(np.sin(0.5) ** 2)
+
+
+def test_a_network_may_measure_just_its_own_physical_qubits():
+    circuit = transpile(turned(2), coupling_map=[[0, 1], [1, 2], [2, 3]], initial_layout=[3, 2])
+    circuit.add_register(ClassicalRegister(4, "meas"))
+    circuit.measure([2, 3], [2, 3])
+    options = {"sampler": QdpSampler(default_shots=None), "gradient": QdpSamplerGradient()}
+    network = SamplerQNN(circuit=circuit, weight_params=[T], **options)
+    assert network.forward(None, [1.0])[0, 1] == pytest.approx(np.sin(0.5) ** 2)
+    assert network.backward(None, [1.0])[1][0, 1] == pytest.approx(np.sin(1) / 2)
 
 
 def test_seeded_rows_and_pubs_are_independent_and_repeat():

@@ -285,6 +285,19 @@ def test_rows_that_give_no_state_are_named(run, busy):
             run(circuit, [[1, 1], bad, [1, 1]])
 
 
+def test_local_results_of_a_thousand_qubits():
+    circuit, x = library.zz_feature_map(1000, reps=1, entanglement="linear"), values(2, width=1000)
+    small, observable = library.zz_feature_map(3, reps=1, entanglement="linear"), SparsePauliOp("IXI")
+    expected = StatevectorEstimator().run([(small, observable, x[:, 700:703])]).result()[0].data.evs
+    found = QdpEstimator().run([(circuit, observable.apply_layout([700, 701, 702], 1000), x)]).result()[0].data.evs
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+    circuit.add_register(ClassicalRegister(1, "c"))
+    circuit.h(701)
+    circuit.measure(701, 0)
+    counts = QdpSampler(default_shots=None).run([(circuit, x)]).result()[0].data.c.get_counts(0)
+    assert counts["0"] - counts["1"] == pytest.approx(expected[0])
+
+
 def test_oversized_requests_are_refused():
     for width in (38, 127):
         circuit = library.efficient_su2(width, reps=2, entanglement="full" if width < 40 else "circular")

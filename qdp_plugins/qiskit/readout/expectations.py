@@ -78,7 +78,7 @@ def runs(
         yield Run(some, rows, values, found, row_places * len(chosen) + places)
 
 
-def for_rows(settings: Settings, rows: np.ndarray) -> Settings:
+def for_rows(settings: Settings, rows: np.ndarray | Sequence[int]) -> Settings:
     """So that messages name a selection of the rows as the caller knows them."""
     return settings._replace(name_row=lambda row: settings.name_row(int(rows[row])))
 

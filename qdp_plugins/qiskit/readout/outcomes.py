@@ -36,15 +36,11 @@ class Readout:
         self.registers = {register.name: [source_of[bit] for bit in register] for register in circuit.cregs}
 
         # SamplerQNN takes the classical bits of a transpiled circuit for physical qubits, and picks the layout's.
-        # That is right only where it added the measurements itself. Otherwise we put each bit where it will look.
+        # That is right only where they were measured into such bits. Otherwise we put each bit where it will look.
         self.network_sources = [source for name in network_registers(self.registers) for source in self.registers[name]]
-        self.network_places = None if circuit.layout is None else circuit.layout.final_index_layout()
-        if (
-            self.network_places
-            and measured == {k: k for k in range(circuit.num_qubits)}
-            and len(self.network_sources) == len(measured)
-        ):
-            self.network_sources, self.network_places = [self.network_sources[k] for k in self.network_places], None
+        self.network_places = places = circuit.layout and own_qubits(circuit)
+        if places and max(places) < len(self.network_sources) and all(measured.get(k) == k for k in places):
+            self.network_sources, self.network_places = [self.network_sources[k] for k in places], None
 
     def probabilities(self, values: Values, settings: Settings) -> Tensor:
         """[rows, 2^bits]."""

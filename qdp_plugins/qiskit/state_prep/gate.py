@@ -192,7 +192,7 @@ class QdpStatePrep(Reopens, Gate):
 
     def __copy__(self) -> "QdpStatePrep":
         gate = object.__new__(type(self))
-        vars(gate).update(vars(self), _params=list(self._params))  # numbers and expressions never change
+        gate.__dict__.update(self.__dict__, _params=list(self._params))  # numbers and expressions never change
         return gate
 
     def __deepcopy__(self, memo: Any = None) -> "QdpStatePrep":
@@ -204,7 +204,7 @@ class QdpStatePrep(Reopens, Gate):
         return kept | {"encoding": self.encoding.name, "options": options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _cached=None)
+        self.__dict__.update(state, _cached=None)
         name = state["encoding"]
         name = name if isinstance(name, str) else vars(name)["name"]  # release 0.1.0 saved the whole encoding
         if self._amplitudes is not None:

@@ -45,9 +45,9 @@ class Built:
         self._inputs, self._places = Inputs(), roles.per_row + roles.shared
         self._widths = len(roles.per_row), len(roles.shared), structure.symbolic.count(0)
         terms = self._terms(structure)
-        taken = [list(islice(terms, step.count)) for step in structure.steps]
+        taken = [list(islice(terms, step.num_values)) for step in structure.steps]
 
-        owners = (step.kind for step in structure.steps for _ in range(step.count))
+        owners = (step.kind for step in structure.steps for _ in range(step.num_values))
         numbers = [owner for owner, symbolic in zip(owners, structure.symbolic) if not symbolic]
         for names in (*([structure.parameters[k].name for k in places] for places in roles), numbers):
             self._inputs.angles((len(names),), tuple(names))

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from typing import TypeAlias
 
 import numpy as np
 from qiskit.circuit import (
@@ -27,7 +28,7 @@ from qdp_plugins.qiskit.translation.steps import PLAIN, Site
 MOST_UNROLLED = 1_000_000  # instructions, once the for loops are written out
 MOST_BITS = 16  # in an expression, which is evaluated for all their values
 
-Subject = Clbit | ClassicalRegister | expr.Expr
+Subject: TypeAlias = Clbit | ClassicalRegister | expr.Expr
 Places = Mapping[Clbit, int]
 
 _BINARY = {

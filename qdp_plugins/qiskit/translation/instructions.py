@@ -1,9 +1,8 @@
 """What each instruction means, apart from the standard gates: as Qiskit's simulators and Aer take it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from qiskit.circuit import (
     AnnotatedOperation,
     Barrier,
@@ -13,7 +12,6 @@ from qiskit.circuit import (
     ControlModifier,
     Delay,
     Gate,
-    Instruction,
     InverseModifier,
     Measure,
     QuantumCircuit,
@@ -24,19 +22,23 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Clifford, SparseObservable
 
 from qdp_plugins.layers import Fourier
-from qdp_plugins.program import operations as core
 from qdp_plugins.program.evolution import PauliTerm
-from qdp_plugins.program.matrices import classify
 from qdp_plugins.qiskit.state_prep import QdpStatePrep, is_unbound
 from qdp_plugins.qiskit.translation.control_flow import read_control_flow
-from qdp_plugins.qiskit.translation.matrices import matrix_of
+from qdp_plugins.qiskit.translation.matrices import read_matrix
 from qdp_plugins.qiskit.translation.noise import error_channels, kraus_channel, misread
 from qdp_plugins.qiskit.translation.observables import in_paulis
+from qdp_plugins.qiskit.translation.preparations import (
+    read_encoding,
+    read_initialize,
+    read_preparation,
+    read_raw_feature_vector,
+    read_reset,
+)
 from qdp_plugins.qiskit.translation.scan import TABLE_NAMES, Scan
-from qdp_plugins.qiskit.translation.steps import PLAIN, Site
+from qdp_plugins.qiskit.translation.steps import Site
 
 MOST_REPEATS = 256  # a higher power is taken of the matrix
-WIDEST_INDEX = 62  # bits of a basis state that one integer holds
 WIDEST_MATRIX = 5  # a wider gate that has both a matrix and a definition is used through the definition
 
 _STANDARD = {
@@ -47,7 +49,7 @@ _STANDARD = {
 def read_instruction(scan: Scan, item: CircuitInstruction, site: Site, clbit_at: dict[Any, int]) -> None:
     operation = _as_appended(item)
     if isinstance(operation, ControlFlowOp):
-        _require_plain(operation, site)
+        site.require_plain(operation.name)
         return read_control_flow(scan, operation, site, clbit_at)
     if scan.noise is None or isinstance(operation, Barrier):
         return _read(scan, operation, site)
@@ -97,11 +99,6 @@ def _read(scan: Scan, operation: Any, site: Site) -> None:
     (by_name or _reader(type(operation)))(scan, operation, site)
 
 
-def _require_plain(operation: Instruction, site: Site) -> None:
-    if site.context != PLAIN:
-        raise QiskitError(f"Cannot control or invert a '{operation.name}'.")
-
-
 def _has_matrix(gate: Any) -> bool:
     return hasattr(gate, "__array__") or getattr(type(gate), "to_matrix", Gate.to_matrix) != Gate.to_matrix
 
@@ -121,40 +118,22 @@ def _gate(scan: Scan, gate: Any, site: Site) -> None:
         except _NEEDS_NUMBERS:
             if bound:
                 raise
-            return _by_matrix(scan, gate, site)
+            return read_matrix(scan, gate, site)
         if definition is not None:
             return scan.circuit(definition, site)
     if not _has_matrix(gate):
         raise QiskitError(f"Cannot simulate the instruction '{gate.name}': it has neither a definition nor a matrix.")
-    return _by_matrix(scan, gate, site)
-
-
-def _by_matrix(scan: Scan, gate: Any, site: Site) -> None:
-    if any(map(is_unbound, gate.params)):
-        holder = QuantumCircuit(len(site.qubits), name=gate.name)
-        holder.append(gate, holder.qubits)
-        scan.payloads.append(holder)
-        return scan.add("row by row", site.qubits, site.context, list(holder.parameters), gate.name)
-    kind, values = classify(matrix := matrix_of(gate))
-    if kind == "phased_u":
-        return scan.add(kind, site.qubits, site.context, values)
-    scan.payloads.append(matrix)
-    return scan.add("matrix", site.qubits, site.context, detail=kind == "unitary")
+    return read_matrix(scan, gate, site)
 
 
 def _measure(scan: Scan, operation: Measure, site: Site) -> None:
-    _require_plain(operation, site)
+    site.require_plain(operation.name)
     scan.measure(*site.qubits, *site.clbits)
-
-
-def _reset(scan: Scan, operation: Instruction, site: Site) -> None:
-    _require_plain(operation, site)
-    scan.mix([core.Reset(qubit) for qubit in site.qubits if not scan.is_fresh((qubit,), PLAIN)], operation.name)
 
 
 def _noise(scan: Scan, operation: Any, site: Site) -> None:
     """Errors that were appended to the circuit."""
-    _require_plain(operation, site)
+    site.require_plain(operation.name)
     if operation.name == "roerror":
         scan.mix([misread(operation.params, site.clbits)], operation.name)
     elif operation.name == "kraus":
@@ -163,54 +142,6 @@ def _noise(scan: Scan, operation: Any, site: Site) -> None:
         scan.mix(error_channels(operation._quantum_error, site.qubits), operation.name)
     else:  # as QPY loads it
         _gate(scan, operation, site)
-
-
-def _initialize(scan: Scan, operation: library.Initialize, site: Site) -> None:
-    _reset(scan, operation, site)
-    if _holds_amplitudes(operation):
-        _preparation(scan, operation._stateprep, site)
-    else:
-        scan.circuit(operation.definition, site)
-
-
-def _raw_feature_vector(scan: Scan, operation: Instruction, site: Site) -> None:
-    _reset(scan, operation, site)
-    _encoding(scan, QdpStatePrep(operation.params), site)
-
-
-def _preparation(scan: Scan, gate: library.StatePreparation, site: Site) -> None:
-    if _holds_amplitudes(gate) and not gate._inverse and scan.is_fresh(site.qubits, site.context):
-        _amplitudes(scan, gate.params, site)
-    else:
-        scan.circuit(gate.definition, site)
-
-
-def _holds_amplitudes(preparation: Instruction) -> bool:
-    """Rather than a label or an index."""
-    return len(preparation.params) > 1 and not isinstance(preparation.params[0], str)
-
-
-def _amplitudes(scan: Scan, amplitudes: Sequence[complex], site: Site) -> None:
-    scan.add("amplitudes", site.qubits, PLAIN)
-    scan.payloads.append(np.asarray(amplitudes))
-
-
-def _encoding(scan: Scan, gate: QdpStatePrep, site: Site) -> None:
-    encoding, features, context = gate.encoding, gate.features, site.context.inverted(gate.inverted)
-    fresh = scan.is_fresh(site.qubits, context)
-    if encoding.takes_amplitudes and not gate.is_parameterized():
-        gate.check()
-        return _amplitudes(scan, features, site) if fresh else scan.circuit(gate.definition, site)
-    if encoding.takes_amplitudes:  # numbers that are set aside are real, so a complex one becomes an expression
-        zero = 0 * next(filter(is_unbound, features))
-        features = [zero + value if isinstance(value, complex) else value for value in features]
-    if encoding.loads_data and len(site.qubits) <= WIDEST_INDEX:
-        scan.add("load" if fresh else "check", site.qubits, PLAIN, features, encoding)
-        if fresh:
-            return None
-    if encoding.takes_amplitudes:
-        return _by_matrix(scan, gate, site)
-    return scan.add("encoding", site.qubits, context, features, encoding)
 
 
 def _controlled(scan: Scan, gate: ControlledGate, site: Site) -> None:
@@ -246,7 +177,7 @@ def _annotated(scan: Scan, operation: AnnotatedOperation, site: Site) -> None:
     if isinstance(last, ControlModifier):
         return _annotated(scan, inner, site.under_first(last.num_ctrl_qubits, last.ctrl_state))
     if last.power % 1 or abs(last.power) > MOST_REPEATS:
-        return _by_matrix(scan, operation, site)
+        return read_matrix(scan, operation, site)
     for _ in range(int(abs(last.power))):
         _annotated(scan, inner, site.inverted(last.power < 0))
     return None
@@ -292,7 +223,7 @@ def _reader(kind: type) -> Reader:
 _NEEDS_NUMBERS = (TypeError, ValueError, RuntimeError, QiskitError)  # what an unbound gate's definition may raise
 _MEANING = {"__array__", "to_matrix", "_define", "definition"}
 _BY_NAME: dict[str, Reader] = {  # instructions of other packages, or without a class of their own
-    "ParameterizedInitialize": _raw_feature_vector,
+    "ParameterizedInitialize": read_raw_feature_vector,
     **dict.fromkeys(("kraus", "quantum_channel", "roerror"), _noise),
 }
 _BY_CLASS: dict[type, Reader] = {
@@ -302,12 +233,12 @@ _BY_CLASS: dict[type, Reader] = {
     ControlledGate: _controlled,
     Delay: lambda scan, operation, site: None,
     Measure: _measure,
-    QdpStatePrep: _encoding,
-    Reset: _reset,
-    library.Initialize: _initialize,
+    QdpStatePrep: read_encoding,
+    Reset: read_reset,
+    library.Initialize: read_initialize,
     library.PauliEvolutionGate: _evolution,
     library.PermutationGate: _permutation,
     library.QFTGate: _fourier,
-    library.StatePreparation: _preparation,
-    library.UnitaryGate: _by_matrix,
+    library.StatePreparation: read_preparation,
+    library.UnitaryGate: read_matrix,
 }

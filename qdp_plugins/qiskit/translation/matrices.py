@@ -9,7 +9,10 @@ from qiskit.circuit import QuantumCircuit
 from qiskit.quantum_info import Operator
 from torch import Tensor
 
-from qdp_plugins.qiskit.state_prep import QdpStatePrep
+from qdp_plugins.program.matrices import classify
+from qdp_plugins.qiskit.state_prep import QdpStatePrep, is_unbound
+from qdp_plugins.qiskit.translation.scan import Scan
+from qdp_plugins.qiskit.translation.steps import Site
 from qdp_plugins.runtime import memory
 
 
@@ -22,6 +25,19 @@ def require_matrices(name: str, num_qubits: int, count: int = 1) -> None:
 def matrix_of(operation: Any) -> np.ndarray:
     require_matrices(operation.name, operation.num_qubits)
     return np.array(Operator(operation).data)
+
+
+def read_matrix(scan: Scan, gate: Any, site: Site) -> None:
+    if any(map(is_unbound, gate.params)):
+        holder = QuantumCircuit(len(site.qubits), name=gate.name)
+        holder.append(gate, holder.qubits)
+        scan.payloads.append(holder)
+        return scan.add("row by row", site.qubits, site.context, list(holder.parameters), gate.name)
+    kind, values = classify(matrix := matrix_of(gate))
+    if kind == "phased_u":
+        return scan.add(kind, site.qubits, site.context, values)
+    scan.payloads.append(matrix)
+    return scan.add("matrix", site.qubits, site.context, detail=kind == "unitary")
 
 
 def matrices_by_row(holder: QuantumCircuit, values: Tensor) -> Tensor:

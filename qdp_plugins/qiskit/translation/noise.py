@@ -1,9 +1,9 @@
 """Reads an Aer NoiseModel. It is read in every call, as a circuit is, since either may have changed."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,27 +84,34 @@ class Noise:
     def idling(self, delay: Delay, qubit: int) -> list[Channel]:
         if self._passes and delay.is_parameterized():
             raise QiskitError("Cannot simulate relaxation during a 'delay' of unknown length. Bind its duration first.")
-        return [part for each in self._passes for part in _idling(_Same(each), delay.duration, delay.unit, qubit)]
+        key = delay.duration, delay.unit, qubit
+        return [part for each in self._passes for part in _remembered(each, key, partial(_idling, each, *key))]
 
     def misreads(self, qubit: int, bit: int) -> list[Misread]:
         error = self._local_readouts.get((qubit,), self._readout)
         return [] if error is None else [misread(error.probabilities, (bit,))]
 
 
-@dataclass(frozen=True)
-class _Same:
-    """Keys a cache by an object's identity, and keeps the object alive. Aer compares errors by their matrices."""
+_read: dict[int, dict[Hashable, list[Channel]]] = {}
 
-    held: Any = field(compare=False)
-    identity: int = field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "identity", id(self.held))
+def _remembered(owner: object, key: Hashable, read: Callable[[], list[Channel]]) -> list[Channel]:
+    """For as long as the owner lives. It is known by its identity, since Aer compares errors by their matrices."""
+    if id(owner) not in _read:
+        _read[id(owner)] = {}
+        weakref.finalize(owner, _read.pop, id(owner), None)
+    known = _read[id(owner)]
+    return known[key] if key in known else known.setdefault(key, read())
 
 
 def error_channels(error: Any, qubits: Qubits) -> list[Channel]:
     """For any of Aer's quantum errors."""
-    return [Channel(tuple(qubits[k] for k in part.qubits), part.operand) for part in _read_error(_Same(error))]
+
+    def placed() -> list[Channel]:
+        own = _remembered(error, None, lambda: _read_error(error))
+        return [Channel(tuple(qubits[k] for k in part.qubits), part.operand) for part in own]
+
+    return _remembered(error, qubits, placed)
 
 
 def kraus_channel(operators: Sequence[np.ndarray], qubits: Qubits, name: str) -> Channel:
@@ -139,18 +146,16 @@ def _constant(data: bytes, shape: tuple[int, ...], dtype: np.dtype) -> Constant:
     return Constant(np.frombuffer(data, dtype).reshape(shape).copy())
 
 
-@lru_cache(ERRORS_KEPT)
-def _idling(noise_pass: _Same, duration: float, unit: str, qubit: int) -> list[Channel]:
+def _idling(noise_pass: Any, duration: float, unit: str, qubit: int) -> list[Channel]:
     circuit = QuantumCircuit(qubit + 1)
     circuit.delay(duration, qubit, unit)
-    added = [item.operation for item in noise_pass.held(circuit).data[1:]]
+    added = [item.operation for item in noise_pass(circuit).data[1:]]
     return [channel for operation in added for channel in error_channels(operation._quantum_error, (qubit,))]
 
 
-@lru_cache(ERRORS_KEPT)
-def _read_error(same: _Same) -> list[Channel]:
+def _read_error(error: Any) -> list[Channel]:
     """On the error's own qubits."""
-    error, name = same.held, type(same.held).__name__
+    name = type(error).__name__
     if hasattr(error, "generators"):  # a PauliLindbladError is a product of small channels, however wide it is
         channels = []
         for pauli, rate in zip(error.generators, error.rates):

@@ -1,5 +1,6 @@
 """Observables, checked and written in Pauli words."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,15 +22,15 @@ class WholeObservables(ObservablesArray):
             for term in terms[1:]:
                 observable += term
         observable = cls._converted(observable)
-        if not np.isfinite(observable.coeffs).all():
+        sizes = np.abs(observable.coeffs[:])
+        if not math.isfinite(largest := sizes.max(initial=0)):
             raise ValueError("The coefficients of an observable must be finite. Fill or drop the others.")
-        rounding = 1e-13 * np.abs(observable.coeffs).max(initial=0)
-        observable = observable.simplify(tol=0)
-        if not np.any(observable.coeffs):
+        observable = observable.simplify(tol=0) if len(sizes) > 1 else observable
+        coefficients = observable.coeffs[:]
+        if not coefficients.any():
             raise ValueError("Empty observable: it has no terms, or they all cancel.")
-        if np.abs(np.imag(observable.coeffs)).max() > rounding:
+        if coefficients.imag.any() and np.abs(coefficients.imag).max() > 1e-13 * largest:
             raise ValueError("Non-Hermitian observable: its coefficients must be real once equal terms are added up.")
-        observable.coeffs[:] = np.real(observable.coeffs)
         return observable
 
     @staticmethod
@@ -54,9 +55,13 @@ def in_paulis(observable: SparseObservable) -> SparseObservable:
 def as_observable(observable: Any, num_qubits: int) -> SparseObservable:
     """From anything that a pub takes as one observable."""
     observable = WholeObservables.coerce_observable(observable)
-    if observable.num_qubits != num_qubits:
+    require_width(observable.num_qubits, num_qubits)
+    return observable
+
+
+def require_width(found: int, num_qubits: int) -> None:
+    if found != num_qubits:
         raise ValueError(
-            f"An observable must have the circuit's {num_qubits} qubits, got {observable.num_qubits}. "
+            f"An observable must have the circuit's {num_qubits} qubits, got {found}. "
             "After transpiling, use observable.apply_layout(circuit.layout)."
         )
-    return observable

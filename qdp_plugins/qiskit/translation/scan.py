@@ -46,7 +46,6 @@ class Scan:
         self.written: set[int] = set()
         self.not_unitary: str | None = None
         self.noise, self._read, self._keeps_phase = noise, read, keeps_phase
-        self._first_measurement = math.inf  # a place among the steps
         self._used: set[int] = set()  # qubits that the first `_counted` steps touch
         self._counted = self._depth = 0
         self.circuit(circuit, site)
@@ -107,7 +106,6 @@ class Scan:
 
     def measure(self, qubit: int, bit: int) -> None:
         self.not_unitary = self.not_unitary or "measure"
-        self._first_measurement = min(self._first_measurement, len(self.steps))
         self.measured[bit] = qubit
         self.written.add(bit)
         self.ready(Measure(qubit, bit), (qubit,))
@@ -143,7 +141,7 @@ class Scan:
     def finally_measured(self) -> set[int]:
         """The measured qubits, if nothing acts on one afterwards or depends on an outcome. Otherwise none."""
         closed: set[int] = set()
-        for step in self.steps[min(self._first_measurement, len(self.steps)) :]:  # type: ignore[misc]
+        for step in self.steps if self.measured else ():
             if isinstance(step.detail, Measure):
                 closed.add(step.detail.qubit)
             elif step.kind == "end" or not closed.isdisjoint(step.qubits + step.context.controls):

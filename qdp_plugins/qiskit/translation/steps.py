@@ -1,13 +1,14 @@
 """The flat, hashable form of a circuit: its structure, with the numbers set aside."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from qiskit.circuit import Parameter, ParameterExpression
+from qiskit.exceptions import QiskitError
 
 from qdp_plugins.program.operations import Qubits
 
-Value = float | complex | ParameterExpression
+Value: TypeAlias = float | complex | ParameterExpression
 
 
 class Context(NamedTuple):
@@ -38,6 +39,10 @@ class Site(NamedTuple):
     def inverted(self, really: bool = True) -> "Site":
         return self._replace(context=self.context.inverted(really))
 
+    def require_plain(self, name: str) -> None:
+        if self.context != PLAIN:
+            raise QiskitError(f"Cannot control or invert a '{name}'.")
+
     def under_first(self, count: int, state: int) -> "Site":
         """The first qubits become controls."""
         return Site(self.qubits[count:], self.clbits, self.context.under(self.qubits[:count], state))
@@ -47,7 +52,7 @@ class Step(NamedTuple):
     kind: str  # a gate of the core's table, or one of the kinds in `builder.py`
     qubits: Qubits
     context: Context
-    count: int  # of the values that it takes
+    num_values: int  # how many of the scan's values it takes
     detail: Hashable = None
 
 
