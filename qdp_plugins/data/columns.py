@@ -38,6 +38,7 @@ def choose(name: str, columns: Sequence[Column], request: Request) -> tuple[dict
         if texts and not any(map(NUMBER.fullmatch, texts.values())):
             key, row = _key(columns, k), min(texts)
             remedy = f"If this column is no feature, pass label={key} or exclude={key}."
+            remedy += " Or try delimiter=' ' or format='libsvm'." * bool(re.match(r"[-\d.]+( +|:)[-\d]", texts[row]))
             raise DataError(f"{name}, row {row}, column {key}: {texts[row]!r:.60} is not a number. {remedy}")
     if like := request.like:
         chosen = _in_order(name, columns, chosen, like)

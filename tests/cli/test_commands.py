@@ -140,6 +140,22 @@ def test_gram_against_a_file_with_its_columns_in_another_order(kind, gamma):
     np.testing.assert_allclose(np.load("out.npy"), expected, strict=True)
 
 
+def test_gram_against_sparse_rows_and_with_a_file_of_labels(capsys):
+    Path("a.svm").write_text("1 1:0.5 3:0.25\n")
+    Path("b.svm").write_text("1 1:0.5\n2 2:1\n")
+    assert run("gram a.svm --against b.svm -e angle") == 0
+    np.testing.assert_allclose(
+        np.load("a.gram.npy"), qdp.gram([[0.5, 0, 0.25]], np.eye(2, 3) * [0.5, 1, 0], encoding="angle")
+    )
+    Path("b.svm").write_text("1 0:0.5 2:1\n")
+    assert "Only one side uses index 0" in refused("gram a.svm --against b.svm -e angle -f", capsys)
+    for name, array in {"x": X, "y": [7, 8, 9], "z": X[:1]}.items():
+        np.save(name, array)
+    assert run("gram x.npy --against z.npy --label y.npy -e angle") == 0
+    assert np.load("x.gram.labels.npy").tolist() == [7, 8, 9]
+    assert "is an input" in refused("encode x.npy --label y.npy -e angle -f -o y.npy", capsys)
+
+
 def test_gram_of_more_features_than_a_state_could_hold():
     x = np.random.default_rng(0).normal(size=(3, 100)).astype(np.float32) / 20
     np.save("x.npy", x)

@@ -64,7 +64,7 @@ def test_idx_of_other_types_and_damaged(text_file):
 def test_hdf5_of_one_array_of_text_labels_and_of_records(tmp_path, small_pieces):
     path, names = tmp_path / "x.hdf5", np.array(["é", "b", "c"])[Y]
     with h5py.File(path, "w") as file:
-        file["images"] = IMAGES
+        file["images"], file["nothing"] = IMAGES, h5py.Empty("f")
     assert_reads(path, IMAGES)
     with h5py.File(path, "a") as file:
         file["names"] = names.astype(object)

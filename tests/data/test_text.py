@@ -89,6 +89,8 @@ AMBIGUOUS = [
     ("a\n0,5\n1,5\n2,5\n", "delimiter=';'", {"delimiter": ";"}, [[0.5], [1.5], [2.5]]),
     ("3,5\n0,05\n", "one number or two", {"decimal": ","}, [[3.5], [0.05]]),
     ("3,14159\n2,71828\n", "one number or two", {"delimiter": ","}, [[3, 14159], [2, 71828]]),
+    ("0.5   8\t3\n2.5   8\t4\n", "delimiter=' '", {"delimiter": " "}, [[0.5, 8, 3], [2.5, 8, 4]]),
+    ("1 1:5 2:3\n1 1:2 2:4\n", "format='libsvm'", {"format": "libsvm"}, [[5, 3], [2, 4]]),
     ("é,b\n1,2\n".encode("cp1252"), "text_encoding='cp1252'", {"text_encoding": "cp1252"}, [[1, 2]]),
     ("a,b\n1,2\n".encode("utf-16"), "text_encoding='utf-16'", {"text_encoding": "utf-16"}, [[1, 2]]),
 ]

@@ -131,7 +131,7 @@ def _hdf5(file: File, files: ExitStack) -> Members:
 
     root = files.enter_context(h5py.File(files.enter_context(file.path_or_stream()), "r", rdcc_nbytes=1 << 26))
     root.visit((names := list[str]()).append)
-    return [(name, root[name]) for name in names if isinstance(root[name], h5py.Dataset)]
+    return [(name, root[name]) for name in names if getattr(root[name], "shape", None) is not None]
 
 
 def _torch(file: File, files: ExitStack) -> Members:
