@@ -14,23 +14,24 @@ if not ON_GPU:
     if os.environ.get("QDP_REQUIRE_GPU"):
         raise RuntimeError("QDP_REQUIRE_GPU is set, but torch sees no GPU.")
     # The interpreter is slow, so only tests that take the `backend` fixture use it.
-    os.environ.update(TRITON_INTERPRET="1", QDP_BACKEND="torch")
+    os.environ.update(TRITON_INTERPRET="1", QDP_BACKEND="numba")
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 
-@pytest.fixture(params=["torch", "triton"])
+@pytest.fixture(params=["numba", "torch", "triton"])
 def backend(request, monkeypatch):
     """Runs the test once on each backend."""
-    if request.param == "triton":
-        pytest.importorskip("triton")
+    pytest.importorskip(request.param)
+    if request.param == "numba":
+        monkeypatch.setattr(target, "_has_gpu", lambda: False)
     monkeypatch.setenv("QDP_BACKEND", request.param)
     return request.param
 
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    """Five qubits to a Triton program, so that six take the paths of wide states."""
+    """Five qubits to a tile, so that six take the paths of wide states."""
     monkeypatch.setattr(target, "TILE_QUBITS", 5)
 
 

@@ -34,7 +34,8 @@ class Series(Program):
 
     @cached_property
     def _visits(self) -> dict[bool, list[Visit]]:
-        return {has_final: retrace([part.lossy for part in self.parts], has_final) for has_final in (False, True)}
+        lossy = [part.lossy for part in self.parts]
+        return {has_final: retrace(lossy, len(lossy) * has_final) for has_final in (False, True)}
 
     def backward(self, numbers: Numbers, trail: Trail, sums: Sums, carry: bool) -> None:
         held, visits = {0: None, len(self.parts): trail.state}, self._visits[trail.state is not None]

@@ -17,14 +17,14 @@ class Visit(NamedTuple):
     makes: int | None  # the state that it must leave behind for a later visit
 
 
-def retrace(lossy: Sequence[bool], has_final: bool, carry: bool = False, room: int = 0) -> list[Visit]:
-    """From state 0 and perhaps the final one. With `carry`, state 0 is wanted at the end.
+def retrace(lossy: Sequence[bool], given: int, room: int = 0) -> list[Visit]:
+    """From state 0 and the `given` one, which is the final state, or else 0 again.
 
     If there is `room` for all the lossy steps' states, none is computed twice.
     """
     marks = [k for k, loses in enumerate(lossy) if loses]
     checkpoints = marks[:: 1 if len(marks) <= room else math.isqrt(len(marks) - 1) + 1]
-    held, order = {0, len(lossy) if has_final else 0}, []
+    held, order = {0, given}, []
     for k in reversed(range(len(lossy))):
         reads = k if lossy[k] else k + 1
         if reads not in held:
@@ -36,7 +36,7 @@ def retrace(lossy: Sequence[bool], has_final: bool, carry: bool = False, room: i
         order.append((k, True, reads))
         held.add(k)
 
-    needed, visits = {0} if carry else set(), []
+    needed, visits = set[int](), []
     for step, backward, reads in reversed(order):
         made = (None if lossy[step] else step) if backward else step + 1
         visits.append(Visit(step, backward, reads, reads not in needed, made if made in needed else None))

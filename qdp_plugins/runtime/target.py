@@ -11,9 +11,9 @@ import torch
 from qdp_plugins.backends import Backend
 from qdp_plugins.extras import is_installed
 
-BACKENDS = ("triton", "torch")
+BACKENDS = ("triton", "numba", "torch")
 CPU = torch.device("cpu")
-TILE_QUBITS = 12  # the most qubits that one Triton program holds in registers
+TILE_QUBITS = 12  # the most qubits that a tile has: one Triton program holds it in registers
 
 
 class Target(NamedTuple):
@@ -89,17 +89,35 @@ def choose_backend(device: torch.device) -> tuple[str, str]:
     """The backend's name, and the reason for it."""
     asked = os.environ.get("QDP_BACKEND")
     if asked and asked not in BACKENDS:
-        raise ValueError(f"QDP_BACKEND is {asked!r}. Set it to 'triton' or 'torch', or unset it.")
-    if asked == "torch":
-        return "torch", "QDP_BACKEND asks for it"
-    obstacle = triton_obstacle(device)
-    if obstacle is None:
-        return "triton", "the data is on a GPU" if device.type == "cuda" else "TRITON_INTERPRET=1 runs it on the CPU"
+        raise ValueError(f"QDP_BACKEND is {asked!r}. Set it to 'triton', 'numba' or 'torch', or unset it.")
     if asked:
-        raise ValueError(f"QDP_BACKEND asks for Triton, but {obstacle}. Unset it to use the torch backend.")
+        if reason := obstacle(asked, device):
+            raise ValueError(f"QDP_BACKEND asks for {asked.title()}, but {reason}. Unset it to use another backend.")
+        return asked, "QDP_BACKEND asks for it"
+    reason = triton_obstacle(device)
+    if reason is None:
+        return "triton", "the data is on a GPU" if device.type == "cuda" else "TRITON_INTERPRET=1 runs it on the CPU"
     if device.type == "cuda":
-        _warn_of_fallback(obstacle)
-    return "torch", obstacle
+        _warn_of_fallback(reason)
+    if device.type != "cpu":
+        return "torch", reason
+    return ("torch", missing) if (missing := _numba_obstacle()) else ("numba", reason)
+
+
+def obstacle(backend: str, device: torch.device) -> str | None:
+    """Why the backend cannot run on this device, if it cannot."""
+    if backend == "numba":
+        return _numba_obstacle() if device.type == "cpu" else "the device is not the CPU"
+    return triton_obstacle(device) if backend == "triton" else None
+
+
+@cache
+def _numba_obstacle() -> str | None:
+    try:
+        numba = import_module("numba")
+    except (ImportError, OSError) as error:  # llvmlite raises the second for a library that does not load
+        return f"Numba cannot be imported ({error})"
+    return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else None
 
 
 def triton_obstacle(device: torch.device) -> str | None:
@@ -123,9 +141,9 @@ def _probe(device: torch.device) -> str | None:
 
 
 @cache
-def _warn_of_fallback(obstacle: str) -> None:
+def _warn_of_fallback(reason: str) -> None:
     warnings.warn(
-        f"qdp_plugins runs its slower torch backend on the GPU, because {obstacle}. "
+        f"qdp_plugins runs its slower torch backend on the GPU, because {reason}. "
         "Set QDP_BACKEND=torch to choose it without this warning.",
         RuntimeWarning,
         stacklevel=2,

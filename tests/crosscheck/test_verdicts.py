@@ -46,7 +46,7 @@ def swapped_phase(monkeypatch):
 
 
 def test_a_fault_of_ours_is_found_and_named(swapped_phase, monkeypatch):
-    monkeypatch.setattr(checks, "triton_obstacle", lambda device: "it is slow here")
+    monkeypatch.setattr(checks, "BACKENDS", ("torch",))
     report = check_catalogue()
     assert not report.ok
     assert {(c.encoding, c.backend, c.causes) for c in report.comparisons if not c.ok} == {

@@ -14,7 +14,7 @@ from qdp_plugins.api.crosscheck.report import Comparison, Report
 from qdp_plugins.api.encode import encode_on
 from qdp_plugins.encodings import CATALOGUE, as_rows, count_qubits
 from qdp_plugins.runtime.arrays import as_tensor
-from qdp_plugins.runtime.target import BACKENDS, TILE_QUBITS, default_device, resolve_target, triton_obstacle
+from qdp_plugins.runtime.target import BACKENDS, TILE_QUBITS, default_device, obstacle, resolve_target
 
 
 @torch.no_grad()
@@ -57,7 +57,7 @@ def _reusable(value: Any) -> Any:
 def check_catalogue() -> Report:
     """Every encoding on seeded data, in both precisions, on each backend and framework that can run here."""
     device = default_device()
-    backends = [name for name in BACKENDS if name != "triton" or triton_obstacle(device) is None]
+    backends = [name for name in BACKENDS if obstacle(name, device) is None]
     targets = [
         resolve_target(dtype=dtype, device=device, backend=backend)
         for backend in backends

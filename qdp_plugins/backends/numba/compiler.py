@@ -1,0 +1,69 @@
+"""Compiles each kernel when a plan first needs it, once for each installation."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import config
+
+from qdp_plugins.backends.numba.kernels import driver
+from qdp_plugins.backends.numba.kernels.unrolled import WorkType
+from qdp_plugins.backends.numba.kernels.work import FEATURES, Flavour
+from qdp_plugins.planning import tables
+
+# Numba's cache looks only at a function's own file. So each name holds all else that the machine code depends on.
+_FILES = [Path(__file__), Path(tables.__file__), *sorted(Path(driver.__file__).parent.glob("*.py"))]
+_BUILD = (
+    hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest(),
+    FEATURES,
+    config.CPU_NAME,
+    config.BOUNDSCHECK,
+)
+
+
+# Tables name kernels by their place in here, so that they hold no address themselves.
+ADDRESSES = np.zeros(256, np.int64)
+
+_numbers: dict[tuple[Callable[..., None], Flavour], int] = {}
+_dispatchers: list[Any] = []  # they own the machine code
+_lock = threading.Lock()
+
+
+def number_of(kernel: Callable[..., None], flavour: Flavour) -> int:
+    if (kernel, flavour) not in _numbers:
+        with _lock:
+            if (kernel, flavour) not in _numbers:
+                _dispatchers.append(_compile(kernel, flavour))
+                (result,) = _dispatchers[-1].overloads.values()
+                ADDRESSES[len(_numbers)] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+                _numbers[kernel, flavour] = len(_numbers)
+    return _numbers[kernel, flavour]
+
+
+@cache
+def entry() -> Any:
+    """`driver.run`, for Python or for other compiled code to call."""
+    return _compile(driver.run, None)
+
+
+def _compile(kernel: Callable[..., Any], flavour: Flavour | None) -> Any:
+    # With a name for each flavour, processes that compile at the same time never share a file of the cache.
+    function = FunctionType(kernel.__code__, kernel.__globals__)
+    function.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(repr((_BUILD, flavour)).encode()).hexdigest()[:16]}"
+    is_entry = flavour is None
+    arguments = (numba.int64,) * kernel.__code__.co_argcount if is_entry else (WorkType(flavour), numba.int64)
+    options = {"nogil": is_entry, "no_cpython_wrapper": not is_entry, "no_cfunc_wrapper": True, "_nrt": False}
+    dispatcher = numba.njit(function, error_model="numpy", **options)
+    with contextlib.suppress(RuntimeError):  # no folder can be written
+        dispatcher.enable_caching()
+    with contextlib.suppress(OSError):  # the code is compiled before it is saved
+        dispatcher.compile(arguments)
+    dispatcher.disable_compile()
+    return dispatcher
