@@ -35,6 +35,12 @@ def in_graph() -> bool:
     return torch._C._is_tracing()
 
 
+def refuse_graph(what: str) -> None:
+    """For work that a tracer cannot see, and would replace by the result that it had this once."""
+    if in_graph():
+        raise RuntimeError(f"{what} cannot be traced or exported. Call the model itself, or use torch.compile.")
+
+
 def is_vectorised(tensor: Tensor | None) -> bool:
     """Whether it comes from `jacobian(vectorize=True)`, whose batching no custom Function can join."""
     return tensor is not None and torch._C._functorch.is_legacy_batchedtensor(tensor)
@@ -49,6 +55,10 @@ def alive(tensor: Any) -> Any:
     while tensor is not None and (inner := torch._C._functorch.unwrap_if_dead(tensor)) is not tensor:
         tensor = inner
     return tensor
+
+
+def is_forked_from_cuda() -> bool:
+    return torch.cuda._is_in_bad_fork()
 
 
 def on_default_stream(device: torch.device) -> bool:

@@ -1,18 +1,24 @@
 """Features to state vectors."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from qdp_plugins.api.binding import bind
 from qdp_plugins.bridges.torch.execution import compute_states
+from qdp_plugins.bridges.torch.operator import as_node
 from qdp_plugins.encodings import as_rows, check_features, count_qubits
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.arrays import as_tensor, has_nan, plain_rows
 from qdp_plugins.runtime.target import Target, resolve_target
+from qdp_plugins.torch_modes import in_graph, refuse_graph, uncompiled
 
 
+@uncompiled
 def encode(
     x: Any,
     encoding: Any,
@@ -44,7 +50,36 @@ def encode(
     """
     features = as_tensor(x)
     target = resolve_target(features, dtype=dtype, device=device)
+    if in_graph():
+        if not isinstance(encoding, str):
+            refuse_graph("A circuit that serves as an encoding")
+        job = _Job(encoding, num_qubits, target.dtype, target.device, bit_order, validate, options)
+        return as_node(job, [features])[0]
     return encode_on(target, features, encoding, num_qubits, bit_order, validate, options)
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """A call of `encode` in a graph."""
+
+    encoding: str
+    num_qubits: int | None
+    dtype: torch.dtype
+    device: torch.device
+    bit_order: str | None
+    validate: bool
+    options: dict[str, Any]
+
+    def results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        target = resolve_target(dtype=self.dtype, device=self.device)
+        return [
+            encode_on(target, tensors[0], self.encoding, self.num_qubits, self.bit_order, self.validate, self.options)
+        ]
+
+    def blank_results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        features, batched = as_rows(tensors[0], self.encoding, self.num_qubits)
+        size = 1 << count_qubits(self.encoding, int(features.shape[1]), self.num_qubits)
+        return [torch.empty((*features.shape[:batched], size), dtype=self.dtype, device=self.device)]
 
 
 def encode_on(

@@ -17,11 +17,13 @@ from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.runtime.target import resolve_target
 from qdp_plugins.runtime.transforms import is_traced
+from qdp_plugins.torch_modes import refuse_graph, uncompiled
 
 CHECKED_AT_ONCE = 1 << 20  # features
 WIDEST_ONE_HOT = 10  # qubits; wider basis states are multiplied as product states
 
 
+@uncompiled
 def gram(
     x: Any,
     y: Any = None,
@@ -65,6 +67,7 @@ def gram(
     Raises:
         ValueError: for a bad row, width, name or option, or a result that cannot fit in memory.
     """
+    refuse_graph("A kernel matrix")
     ranks = Ranks(distributed, device)
     with ranks.together():
         given = [x] if y is None or y is x else [x, y]

@@ -14,7 +14,7 @@ from qdp_plugins.gram_matrices.ranks import Ranks
 from qdp_plugins.gram_matrices.tiles import Tile
 from qdp_plugins.progress import progress
 from qdp_plugins.runtime.circuit import Circuit
-from qdp_plugins.runtime.transforms import is_traced
+from qdp_plugins.runtime.transforms import is_traced, no_forward_mode
 
 
 @dataclass
@@ -94,6 +94,8 @@ class Assembly:
 
 
 class _Assemble(torch.autograd.Function):
+    jvp = staticmethod(no_forward_mode)
+
     @staticmethod
     def forward(assembly: Assembly, *tensors: Tensor) -> Tensor:
         return assembly.fill(tensors)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from qdp_plugins.gram_matrices.derivatives import map_in_turn, pull_back
 from qdp_plugins.gram_matrices.kinds import Space
-from qdp_plugins.runtime.transforms import is_traced
+from qdp_plugins.runtime.transforms import is_traced, no_forward_mode
 
 # The most rows in a block of the backward pass, and the most numbers that it holds. On the CPU, what stays in cache.
 CPU_BLOCK, GPU_BLOCK = (160, 1 << 20), (2048, 1 << 24)
@@ -20,6 +20,8 @@ def compare(space: Space, x: Tensor, y: Tensor | None) -> Tensor:
 
 
 class _Compare(torch.autograd.Function):
+    jvp = staticmethod(no_forward_mode)
+
     @staticmethod
     def forward(space: Space, x: Tensor, y: Tensor | None) -> Tensor:
         return space.compare(x, y)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qdp_plugins.runtime.transforms import in_transform
+from qdp_plugins.torch_modes import in_transform
 
 
 def pull_back(function: Callable[..., Tensor], tensors: Sequence[Tensor], seed: Tensor) -> Sequence[Tensor]:

@@ -19,7 +19,8 @@ from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.arrays import has_nan
 from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.runtime.target import Target
-from qdp_plugins.runtime.transforms import in_transform, is_traced
+from qdp_plugins.runtime.transforms import is_traced
+from qdp_plugins.torch_modes import in_transform
 
 COPIES, TRACED_COPIES = 3, 12  # of a tile's points, at the peak
 TILES_PER_RANK = 2  # at least, where the rows allow

@@ -8,7 +8,8 @@ from torch.utils.checkpoint import checkpoint
 
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.circuit import Numbers
-from qdp_plugins.runtime.transforms import in_transform, is_traced
+from qdp_plugins.runtime.transforms import is_traced
+from qdp_plugins.torch_modes import in_transform
 
 CPU_BYTES, GPU_BYTES = 1 << 26, 1 << 30  # of temporaries at a time
 CACHE_BYTES = 1 << 21  # in one tensor, on the CPU

@@ -10,6 +10,7 @@ import torch
 
 from qdp_plugins.backends import Backend
 from qdp_plugins.extras import is_installed
+from qdp_plugins.torch_modes import is_forked_from_cuda
 
 BACKENDS = ("triton", "numba", "torch")
 CPU = torch.device("cpu")
@@ -60,7 +61,7 @@ def as_complex_dtype(dtype: Any) -> torch.dtype:
 
 def default_device() -> torch.device:
     """The current GPU, if there is one. A process forked from one that has used CUDA cannot use it."""
-    if _has_gpu() and not torch.cuda._is_in_bad_fork():
+    if _has_gpu() and not is_forked_from_cuda():
         return torch.device("cuda", torch.cuda.current_device())
     return CPU
 

@@ -22,6 +22,7 @@ from qdp_plugins.simulation.packing import Layout, Packed, find_layout
 from qdp_plugins.simulation.preparation import find_simulation, made_static
 from qdp_plugins.simulation.settings import Settings, home_of
 from qdp_plugins.simulation.trajectories import find_trajectories
+from qdp_plugins.torch_modes import refuse_graph
 
 WIDEST_TRAJECTORY = 28  # a wider circuit can only be sampled through its light cones
 WIDEST_EXACT = 24  # index bits, past which trajectories are preferred at any number of shots
@@ -54,6 +55,7 @@ def draw(
 
     The values are NumPy's or torch's. With `fill_shots`, every shot is drawn from what passes postselection.
     """
+    refuse_graph("A circuit with shots")
     layout = find_layout(program, values)
     batch, target = layout.count_rows(values), settings.target(settings.precision(program, values), home_of(values))
     rows, wanted = 1 if batch is None else batch, [m for m in program.measurements if isinstance(m, Probabilities)]

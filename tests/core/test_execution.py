@@ -151,10 +151,12 @@ def test_vectorised_hessians():
     assert_close(hessian(ours, vectorize=True), hessian(theirs))
 
 
-def test_forward_mode_raises_and_never_drops_a_tangent():
-    ours, _, tensors = both_ways(3, 2, 2, 8, "z", fused_only=True)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
-        ours(tensors[0], torch.autograd.forward_ad.make_dual(tensors[1], torch.ones_like(tensors[1])))
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("seed", range(3))
+def test_forward_mode(seed, mode):
+    ours, theirs, tensors = both_ways(seed, 3, 2, 12, mode)
+    tangents = tuple(tensor.flip(-1) for tensor in tensors)
+    assert_close(*(torch.func.jvp(function, tuple(tensors), tangents) for function in (ours, theirs)))
 
 
 @pytest.mark.parametrize("mode", MODES)

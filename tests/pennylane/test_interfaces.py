@@ -59,11 +59,6 @@ def test_torch_transforms(exact):
     assert_same(torch.func.jacrev(torch.func.jacrev(cost, 1), 1)(x, w), exact["hessian"])
 
 
-def test_torch_forward_mode_raises():
-    with pytest.raises((NotImplementedError, RuntimeError), match="jvp"):
-        torch.func.jacfwd(ours(expectation), 1)(torch.tensor(X), torch.tensor(W))
-
-
 def test_autograd(exact):
     x, w = pnp.array(X), pnp.array(W)
     assert_same(ours(model)(x, w), exact["results"])

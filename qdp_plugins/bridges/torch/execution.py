@@ -13,7 +13,8 @@ from qdp_plugins.planning.fused import Block
 from qdp_plugins.runtime import memory, pair
 from qdp_plugins.runtime.circuit import Circuit, Outcome
 from qdp_plugins.runtime.target import Target
-from qdp_plugins.runtime.transforms import in_transform, is_traced
+from qdp_plugins.runtime.transforms import is_traced
+from qdp_plugins.torch_modes import in_transform
 
 
 def execute(circuit: Circuit, target: Target) -> Outcome:

@@ -14,7 +14,8 @@ from qdp_plugins.layers.gates import relabel
 from qdp_plugins.planning.planner import Plan, make_plan
 from qdp_plugins.runtime import pair
 from qdp_plugins.runtime.target import Target
-from qdp_plugins.runtime.transforms import alive, in_transform, is_traced, is_vectorised, mapped_first
+from qdp_plugins.runtime.transforms import is_traced, mapped_first
+from qdp_plugins.torch_modes import alive, in_forward_mode, in_transform, is_vectorised
 
 Inputs = Sequence[Any]  # as in `Numbers.flat`
 Results = tuple[Tensor | None, ...]
@@ -25,6 +26,8 @@ def run(plan: Plan, numbers: Numbers, target: Target, remember: bool = True) -> 
     inputs = numbers.flat
     if not is_traced(*inputs):
         return pair.forward(plan, numbers, target)
+    if in_forward_mode():  # torch pushes tangents through the plain twin by itself, to any order
+        return pair.forward(plan, numbers, target._replace(backend_name="torch"))
     call = _Call(plan, numbers.rows, target, remember and torch.is_grad_enabled())
     return Outcome(*(_Run if in_transform() else _DirectRun).apply(call, *inputs))
 
@@ -64,7 +67,7 @@ class _Run(torch.autograd.Function):
         wanted, tensors = _Wanted(ctx.needs_input_grad[1:]), (cotangent, weights, *inputs)
         if cotangent is None and weights is None:
             return (None,) * (1 + len(inputs))
-        if is_vectorised(cotangent) or is_vectorised(weights):
+        if in_forward_mode() or is_vectorised(cotangent) or is_vectorised(weights):
             return None, *_plain_gradients(ctx.call, wanted, tensors)
         adjoint = _Adjoint.apply if is_traced(*tensors) else _Adjoint.forward
         return None, *adjoint(ctx.call, wanted, None if state is None else state.detach(), *tensors)

@@ -12,7 +12,8 @@ from qdp_plugins.backends import torch as torch_backend
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.layers import Word
 from qdp_plugins.runtime.target import Target
-from qdp_plugins.runtime.transforms import alive, folded, is_vectorised
+from qdp_plugins.runtime.transforms import folded
+from qdp_plugins.torch_modes import alive, in_forward_mode, is_vectorised
 
 
 def apply_words(words: Sequence[Word], weights: Tensor, states: Tensor, target: Target) -> Tensor:
@@ -21,7 +22,8 @@ def apply_words(words: Sequence[Word], weights: Tensor, states: Tensor, target: 
     It and its gradient take a few states of memory, however many words there are.
     """
     paulis = _paulis(tuple(words), states.shape[1].bit_length() - 1, target)
-    return Weighted.apply(paulis, weights.to(states.device, states.dtype.to_real()).expand(len(states), -1), states)
+    weighted = _plain_weighted(paulis, states) if in_forward_mode() else partial(Weighted.apply, paulis)
+    return weighted(weights.to(states.device, states.dtype.to_real()).expand(len(states), -1), states)
 
 
 @plan_cache
@@ -66,7 +68,7 @@ class Weighted(_Bilinear):
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         weights, ket = map(alive, ctx.saved_tensors)
-        if is_vectorised(cotangent):
+        if in_forward_mode() or is_vectorised(cotangent):
             return None, *torch.func.vjp(_plain_weighted(ctx.paulis, ket), weights, ket)[1](cotangent)
         for_weights = Overlaps.apply(ctx.paulis, cotangent, ket) if ctx.needs_input_grad[1] else None
         return None, for_weights, Weighted.apply(ctx.paulis, weights, cotangent)

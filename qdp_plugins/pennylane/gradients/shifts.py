@@ -27,6 +27,7 @@ from qdp_plugins.program import Program
 from qdp_plugins.program.operations import Apply, Controlled, Measure, PauliRotation, Postselect
 from qdp_plugins.program.traversal import Part, walk
 from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.transforms import no_forward_mode
 from qdp_plugins.simulation.packing import detached_from_caller
 
 ENTRIES_AT_ONCE = 1 << 22  # of the shifted circuits' angles, draws and results
@@ -76,6 +77,8 @@ def _by_shifts(job: Job, followed: Sequence[int], context: Context, tape: Quantu
 
 class _Shifted(torch.autograd.Function):
     """The backward pass calls it again, so derivatives of any order are by shifts."""
+
+    jvp = staticmethod(no_forward_mode)
 
     @staticmethod
     def forward(job: Job, followed: Sequence[int], context: Context, *tensors: Tensor) -> tuple[Tensor, ...]:
