@@ -11,7 +11,7 @@ from qdp_plugins.backends.tensors import matmul, squares
 from qdp_plugins.backends.torch.gram import by_strips
 from qdp_plugins.bridges.torch.execution import compute_states, product_factors
 from qdp_plugins.encodings.options import real
-from qdp_plugins.gram_matrices.wide import bloch_route
+from qdp_plugins.gram_matrices.wide import bloch_route, is_product
 from qdp_plugins.planning.fused import Block
 from qdp_plugins.planning.planner import Plan
 from qdp_plugins.routes.cones import product
@@ -94,13 +94,13 @@ def projected_space(plan: Plan, embed: Callable[[Circuit], Tensor], gamma: float
     def compare(x: Tensor, y: Tensor | None) -> Tensor:
         return by_strips(root, x, y, torch.float64)
 
-    row_bytes = _product_bytes(plan) if plan.is_product else 3 * plan.num_qubits * torch.float64.itemsize
+    row_bytes = _product_bytes(plan) if is_product(plan) else 3 * plan.num_qubits * torch.float64.itemsize
     return Space(embed, compare, lambda x, y: root(x, y).square(), row_bytes)
 
 
 def bloch_vectors(circuit: Circuit, rows: int, target: Target) -> Tensor:
     """[rows, 3n] float64: <X> of each qubit, then <Y>, then <Z>. The route is the one for `rows` rows in all."""
-    if circuit.plan.is_product:
+    if is_product(circuit.plan):
         return _from_factors(_bloch_vectors, circuit, target)
     expectations = bloch_route(circuit.plan, rows, target.device).run(circuit.numbers, target).expectations
     assert expectations is not None

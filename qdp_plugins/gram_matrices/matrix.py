@@ -55,7 +55,7 @@ class Gram:
         self.ranks.require_same(self.circuits, kind, gamma, target.dtype, self.traced)
 
         bra, ket = self.circuits[0].plan, self.circuits[-1].plan
-        product, squared, rows = bra.is_product and ket.is_product, kind == "fidelity", max(self.shape)
+        product, squared, rows = wide.is_product(bra) and wide.is_product(ket), kind == "fidelity", max(self.shape)
         # Projecting states leaves so little that it is done once, beforehand, and not again for each band.
         self.projects_first = kind == "projected" and not product
         self.method: Hashable  # tells this way of making points from the others

@@ -7,9 +7,9 @@ from operator import or_
 import torch
 
 from qdp_plugins.caches import plan_cache
-from qdp_plugins.layers import Word, qubits_of
-from qdp_plugins.layers.gates import relabel
-from qdp_plugins.planning.planner import Plan, make_plan, support
+from qdp_plugins.layers import Permute, Phase, Word, qubits_of
+from qdp_plugins.layers.gates import relabel, support
+from qdp_plugins.planning.planner import Plan, make_plan
 from qdp_plugins.routes import Query, Route, choose_overlaps, choose_route
 from qdp_plugins.routes.contraction import Overlaps
 from qdp_plugins.routes.states import StateRoute
@@ -20,6 +20,17 @@ def without_idle_qubits(circuits: Sequence[Circuit]) -> list[Circuit]:
     """A qubit that no circuit touches changes no kernel."""
     plans = _compact(*(circuit.plan for circuit in circuits))
     return [circuit._replace(plan=plan) for circuit, plan in zip(circuits, plans)]
+
+
+@plan_cache
+def is_product(plan: Plan) -> bool:
+    """Looks for an entangler first, since fusing a wide circuit that has them takes long."""
+    for layer in plan.layers:
+        if isinstance(layer, Permute) and any(flip.control is not None for flip in layer.flips):
+            return False
+        if isinstance(layer, Phase) and any(term.mask.bit_count() > 1 for term in layer.terms):
+            return False
+    return plan.is_product
 
 
 def bloch_route(plan: Plan, rows: int, device: torch.device) -> Route:

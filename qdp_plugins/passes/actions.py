@@ -52,12 +52,38 @@ class Action(NamedTuple):
         return self.qubits[: len(self.layer.targets)] if isinstance(self.layer, Dense | Superoperator) else self.qubits
 
 
+class Unswapped(NamedTuple):
+    actions: list[Action]
+    places: dict[int, int]  # where the actions leave what the layers leave on a qubit, if that is another qubit
+
+
 def to_actions(layers: Iterable[Layer]) -> list[Action]:
     """The same circuit, with each `cx p cx` ladder as one parity term, and without gates that undo each other."""
-    fused = _Fused()
+    return _fused(action for layer in layers for action in _split(layer))
+
+
+def without_swaps(layers: Iterable[Layer]) -> Unswapped:
+    """`to_actions`, where three CNOTs that swap two qubits only rename them from there on."""
+    actions: list[Action] = []
+    places: dict[int, int] = {}
     for layer in layers:
         for action in _split(layer):
-            fused.add(action)
+            given = action.qubits
+            if places:
+                action = action._replace(qubits=tuple(places.get(qubit, qubit) for qubit in given))
+            is_cnot = action.kind == "flip" and len(given) == 2
+            if is_cnot and actions[-2:] == [action, Action("flip", action.qubits[::-1])]:
+                del actions[-2:]
+                places.update(zip(given, action.qubits[::-1]))
+            else:
+                actions.append(action)
+    return Unswapped(_fused(actions), {qubit: place for qubit, place in places.items() if qubit != place})
+
+
+def _fused(actions: Iterable[Action]) -> list[Action]:
+    fused = _Fused()
+    for action in actions:
+        fused.add(action)
     return [action for action in fused.actions if action is not None]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from qdp_plugins.layers import Layer
-from qdp_plugins.passes.actions import to_actions
+from qdp_plugins.passes.actions import to_actions, without_swaps
 from qdp_plugins.routes import costs
 from qdp_plugins.routes.contraction import Overlaps, plan_overlaps
 from qdp_plugins.routes.contraction.nodes import MOST_INDICES
@@ -39,7 +39,7 @@ def choose_route(
     workload = costs.Workload(max(1, rows), device.type == "cuda", simulator.bits_per_qubit)
     if workload.state(n, 1) < costs.CUT and not forced:
         return None
-    _require_results(query)
+    _require_results(query, device)
     parts = Parts(query)
     search = Search(parts, workload, simulator, _room(bits, simulator.bits_per_qubit, device), forced)
     light_cones, groups = parts.light_cones, first_groups(parts)
@@ -70,8 +70,10 @@ def choose_overlaps(
     if forced in ("states", "cones") or (num_qubits <= NARROW_BITS and not forced):
         return None
     workload = costs.Workload(max(1, rows), device.type == "cuda")
-    kets = to_actions(ket)
-    bras = kets if bra is ket else to_actions(bra)
+    kets, places = without_swaps(ket)
+    bras, bra_places = (kets, places) if bra is ket else without_swaps(bra)
+    if bra_places != places:  # else the swaps cancel in every overlap
+        bras, kets = to_actions(bra), to_actions(ket)
     room = _room(num_qubits, 1, device)
     if forced or num_qubits > room.qubits:
         overlaps = plan_overlaps(num_qubits, bras, kets, workload)
@@ -96,12 +98,12 @@ def _room(bits: int, bits_per_qubit: int, device: torch.device) -> Room:
     return Room(((nbytes // STATE_BYTES).bit_length() - 1) // bits_per_qubit, nbytes)
 
 
-def _require_results(query: Query) -> None:
+def _require_results(query: Query, device: torch.device) -> None:
     bits = max([0, *map(len, query.marginals), *(2 * len(qubits) for qubits in query.reduced)])
-    if bits > memory.MAX_QUBITS:
+    if bits > memory.MAX_QUBITS or not memory.fits(torch.float32.itemsize << bits, device):
         raise memory.TooLargeError(
-            f"A joint distribution or reduced state of this circuit has 2^{bits} entries, and at most "
-            f"2^{memory.MAX_QUBITS} can be held. Measure fewer qubits together, or use local observables."
+            f"A joint distribution or reduced state of this circuit has 2^{bits} entries, which cannot fit in memory. "
+            "Measure fewer qubits together, or use local observables."
         )
 
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from qdp_plugins.layers import Angle, Word, qubits_of
-from qdp_plugins.layers.bits import pick_bits
+from qdp_plugins.layers import Angle, qubits_of
 from qdp_plugins.passes.actions import NO_ANGLE, Action, to_layers
 from qdp_plugins.routes.angles import AngleTable
 from qdp_plugins.routes.query import Answers, Query, Route
@@ -46,13 +45,7 @@ def cut_out(mask: int, actions: Sequence[Action], measurements: Query) -> tuple[
                 operands.append(layer.operand)
                 layer = _with_operand(layer, 0)
         blank.append(Action(kind, on, angle and NO_ANGLE, layer))
-    moved = Query(
-        len(qubits),
-        (),
-        tuple(Word(pick_bits(x, qubits), pick_bits(z, qubits)) for x, z in measurements.words),
-        tuple(tuple(map(own, some)) for some in measurements.marginals),
-        tuple(tuple(map(own, some)) for some in measurements.reduced),
-    )
+    moved = measurements.moved(own)._replace(num_qubits=len(qubits))
     return Shape(tuple(blank), moved), Filling(tuple(angles), tuple(operands))
 
 

@@ -1,28 +1,35 @@
 """A query's measurements as products of parts, each of which lies in one light cone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from qdp_plugins.layers import Load, Word
-from qdp_plugins.passes.actions import to_actions
+from qdp_plugins.passes.actions import without_swaps
 from qdp_plugins.passes.cones import Cone, LightCones
 from qdp_plugins.routes.query import Query
 
+Field = Literal["words", "marginals", "reduced"]  # of a query
+
 
 class Part(NamedTuple):
-    field: Literal["words", "marginals", "reduced"]  # of a query
+    field: Field
     measurement: Word | tuple[int, ...]
 
 
 class Parts:
     def __init__(self, query: Query) -> None:
-        self.query = query
         # A state that is loaded as it is scales every result by its squared norm, and otherwise stays in its cones.
-        self.scaled_by = [layer.operand for layer in query.layers if _is_unscaled(layer)]
-        layers = (replace(layer, kind="normalise") if _is_unscaled(layer) else layer for layer in query.layers)  # type: ignore[type-var, call-arg]
-        self.light_cones = LightCones(query.num_qubits, to_actions(layers), query.measured)
+        self.scaled_by: list[int] = []  # the operands of those
+        layers = list(query.layers)
+        for k, layer in enumerate(layers):
+            if isinstance(layer, Load) and layer.kind == "as-is":
+                self.scaled_by.append(layer.operand)
+                layers[k] = replace(layer, kind="normalise")
+        actions, places = without_swaps(layers)
+        self.query = query = query.moved(lambda qubit: places.get(qubit, qubit)) if places else query
+        self.light_cones = LightCones(query.num_qubits, actions, query.measured)
         self.in_cone: defaultdict[Cone, list[Part]] = defaultdict(list)
         self._seen: set[Part] = set()
         operators = iter(query.operators)
@@ -30,9 +37,7 @@ class Parts:
         self.marginals = [self._split("marginals", qubits, next(operators)) for qubits in query.marginals]
         self.reduced = [self._split("reduced", qubits, next(operators)) for qubits in query.reduced]
 
-    def _split(
-        self, field: Literal["words", "marginals", "reduced"], measurement: Sequence[int], operator: Word
-    ) -> list[Part]:
+    def _split(self, field: Field, measurement: Sequence[int], operator: Word) -> list[Part]:
         parts = []
         for cone in self.light_cones.parts(operator):
             if field == "words":
@@ -48,11 +53,7 @@ class Parts:
 
 def as_query(parts: Iterable[Part]) -> Query:
     """With no layers."""
-    fields: Mapping[str, list] = {"words": [], "marginals": [], "reduced": []}
+    fields: dict[Field, list[Any]] = {"words": [], "marginals": [], "reduced": []}
     for field, measurement in parts:
         fields[field].append(measurement)
     return Query(0, (), *map(tuple, fields.values()))
-
-
-def _is_unscaled(layer: object) -> bool:
-    return isinstance(layer, Load) and layer.kind == "as-is"

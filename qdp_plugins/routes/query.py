@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from qdp_plugins.layers import Layer, Word, mask_of
+from qdp_plugins.layers import Layer, Word, mask_of, qubits_of
 from qdp_plugins.runtime.circuit import Numbers
 from qdp_plugins.runtime.target import Target
 
@@ -32,6 +32,12 @@ class Query(NamedTuple):
         for operator in self.operators:
             x, z = x | operator.x, z | operator.z
         return Word(x, z)
+
+    def moved(self, place: Callable[[int], int]) -> "Query":
+        """The same measurements on other qubits, with no layers."""
+        words = (Word(*(mask_of(map(place, qubits_of(mask))) for mask in word)) for word in self.words)
+        others = (tuple(tuple(map(place, qubits)) for qubits in field) for field in (self.marginals, self.reduced))
+        return Query(self.num_qubits, (), tuple(words), *others)
 
 
 class Answers(NamedTuple):

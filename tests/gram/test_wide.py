@@ -29,6 +29,7 @@ def tree(x, weights):
     for k, pair in enumerate([(1, 2), (3, 4), (2, 4)]):
         qml.CRY(weights[k], pair)
         qml.IsingXX(weights[k] * x[..., k], pair)
+    qml.SWAP([1, 4])
     qml.QFT([4, 0])
 
 

@@ -50,7 +50,7 @@ def local_circuit(seed, n, rows, unitary=False):
         layers.append(Load((start + 1, start), data, kind))
     layers.append(Local(tuple(Gate(rng.choice("XYH"), qubit, angle()) for qubit in range(n))))
     for _ in range(rng.randint(2, 2 * n)):
-        match rng.choice("lllppxxXsswfdce"):
+        match rng.choice("lllppxxXsswfdceS"):
             case "l":
                 layers.append(Local(tuple(Gate(rng.choice("XYZH"), qubit, angle()) for qubit in near(3) * 2)))
             case "p":
@@ -63,6 +63,8 @@ def local_circuit(seed, n, rows, unitary=False):
                 layers += [*ladder, Phase((Term(1 << rng.choice(qubits), angle()),)), *gates.inverse(ladder)]
             case "w":
                 layers += gates.pauli_rotation([rng.choice("XYZ") for _ in range(3)], near(3), angle())
+            case "S":
+                layers.append(gates.swap(*rng.sample(range(n), 2)))
             case "f":
                 layers.append(Fourier(near(2), rng.random() < 0.5))
             case "c":

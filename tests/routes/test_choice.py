@@ -51,6 +51,12 @@ def test_a_cnot_ladder_however_its_qubits_are_numbered(stride):
     assert_same(answers(Query(n, layers, words), x).expectations, x.cos().cumprod(1), x)
 
 
+def test_swaps_only_rename_qubits():
+    n, x = 100, angles(100)
+    rolls = [gates.swap(k, k + 1) for k in range(n - 1)] * 30
+    assert_same(answers(Query(n, (tilted(n), *rolls), each_z(n)), x).expectations, x.cos().roll(-30, 1), x)
+
+
 def test_a_tree_of_cnots():
     n, x = 256, angles(256)
     levels = [Permute(tuple(Flip(k, k + 2**level) for k in range(0, n, 2 << level))) for level in range(8)]

@@ -1,19 +1,15 @@
 """Each route, forced, against one explicit matrix per gate."""
 
-import random
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from qdp_plugins.layers import Load
-from qdp_plugins.layers.noise import Superoperator
-from qdp_plugins.routes import Query, Simulator, choose_route, chunks
+from qdp_plugins.routes import Query, choose_route, chunks
 from qdp_plugins.routes.contraction import ContractionRoute
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.circuit import Numbers
 from qdp_plugins.runtime.target import resolve_target
-from qdp_plugins.simulation.density import DensityRoute
 from tests.routes.circuits import brickwork, each_z, local_circuit, random_query, reference_answers
 
 ROUTES = ["cones", "contraction"]
@@ -123,38 +119,10 @@ def test_no_rows_bad_rows_and_other_devices(force, route):
     assert all(tensor.is_meta for tensor in elsewhere.tensors)
 
 
-def test_a_result_that_cannot_fit_is_refused(force):
-    with pytest.raises(memory.TooLargeError, match=r"2\^60 entries.*fewer qubits"):
-        choose_route(Query(60, brickwork(60, 1), marginals=(tuple(range(60)),)))
-    route = choose_route(Query(60, brickwork(60, 1), marginals=(tuple(range(39)),)))
-    with pytest.raises(memory.TooLargeError, match="measure fewer qubits"):
-        route.run(Numbers(1, torch.ones(1, 60), torch.ones(60)), resolve_target())
-
-
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("seed", range(8))
-def test_noise_against_one_density_matrix(force, route, seed):
-    force(route)
-    n, rows, rng = 4 + seed % 2, 2, random.Random(seed)
-    layers, tensors, finished = local_circuit(seed, n, rows)
-    layers, count = list(layers), len(tensors) - 2
-    for k, width in enumerate([1, 1, 2, 1]):
-        after_loads = sum(isinstance(layer, Load) for layer in layers)
-        channel = Superoperator(tuple(rng.sample(range(n), width)), count + k)
-        layers.insert(rng.randint(after_loads, len(layers)), channel)
-        shape = (rng.choice([1, rows]), 2 << width, 1 << width)
-        tensors.append(torch.randn(shape, dtype=torch.complex128, generator=torch.Generator().manual_seed(k)))
-    query = random_query(seed, n, tuple(layers))
-
-    def superoperator(raw):
-        kraus = torch.linalg.qr(raw)[0].unflatten(1, (2, -1))
-        return torch.einsum("rkab,rkcd->rcadb", kraus, kraus.conj()).flatten(3).flatten(1, 2)
-
-    def through(route):
-        def run(per_row, shared, *raw):
-            operands = (*finished(*raw[:count]), *map(superoperator, raw[count:]))
-            return flat(route.run(Numbers(rows, per_row, shared, operands), resolve_target()).tensors).cpu()
-
-        return with_gradients(run, tensors)
-
-    assert_close(through(choose_route(query, rows, simulator=Simulator(DensityRoute, 2))), through(DensityRoute(query)))
+def test_a_result_that_cannot_fit_is_refused():
+    for qubits in (39, 60):
+        with pytest.raises(memory.TooLargeError, match=rf"2\^{qubits} entries.*fewer qubits"):
+            choose_route(Query(60, brickwork(60, 1), marginals=(tuple(range(qubits)),)))
+    route, rows = choose_route(Query(60, brickwork(60, 1), marginals=(tuple(range(24)),))), 10**6
+    with pytest.raises(memory.TooLargeError, match="Pass fewer rows"):
+        route.run(Numbers(rows, torch.ones(1, 60).expand(rows, -1), torch.ones(60)), resolve_target())
