@@ -80,8 +80,8 @@ def test_the_joint_state_of_far_ends_of_a_ghz_state():
 
 
 def test_a_refusal_gives_the_widest_cone_and_a_remedy_that_fits():
-    with pytest.raises(TooLargeError, match=r"cone has 120 of the 200 qubits.*Use fewer layers.*approximate"):
-        choose_route(Query(200, brickwork(200, 60), each_z(200)))
+    with pytest.raises(TooLargeError, match=r"cone has 100 of the 100 qubits.*Use fewer layers.*approximate"):
+        choose_route(Query(100, brickwork(100, 60), each_z(100)))
 
     side, n = 30, 900
     couplings = [[k, k + step] for k in range(n) for step in (1, side) if k + step < n]

@@ -1,6 +1,5 @@
 """Each route, forced, against one explicit matrix per gate."""
 
-
 import pytest
 import torch
 from torch.testing import assert_close

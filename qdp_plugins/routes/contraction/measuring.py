@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.layers import Layer, Word, qubits_of
+from qdp_plugins.layers import Dense, Layer, Word, qubits_of
 from qdp_plugins.passes.actions import Action
 from qdp_plugins.passes.doubling import doubled
 from qdp_plugins.routes.chunks import in_chunks
@@ -124,7 +124,8 @@ class _Sandwich:
         for channel, *groups in self.ket.gaps:
             indices = tuple(index for group in groups for index in (*(~i for i in group), *group))
             (matrix,), _ = doubled(0, [channel])  # only its numbers of targets and controls are read
-            self.channels[Node(indices, ROWS)] = replace(matrix, operand=channel.operand)  # type: ignore[call-arg]
+            assert isinstance(matrix, Dense)
+            self.channels[Node(indices, ROWS)] = replace(matrix, operand=channel.operand)
         self.sites = [*self.ket.sites, *bra, *self.channels]
         self.names: dict[Node, str] = {}  # of the probes, and of what replaces them
         self.probes: dict[int, Node] = {}

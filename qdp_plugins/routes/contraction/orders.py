@@ -18,7 +18,8 @@ PATCH_QUBITS, PATCH_ACTIONS = 48, 5000  # of the first part of a large circuit t
 
 def absorbed(nodes: Sequence[Node], outer: Iterable[int]) -> list[Node]:
     """The same network after the contractions that make no tensor larger. The outer indices stay."""
-    holders, remaining = Holders(nodes, outer), {}
+    holders = Holders(nodes, outer)
+    remaining: dict[Node, None] = {}
     on: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # the remaining nodes on each index, oldest first
 
     def partner(node: Node) -> Node | None:
