@@ -1,4 +1,4 @@
-"""Whole circuits through a QNode: training steps, the QFT, embeddings, shots and first calls."""
+"""Whole circuits through a QNode: training steps with and without noise, the QFT, embeddings, shots and first calls."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -187,7 +187,7 @@ def training_steps() -> Iterator[Case]:
         sizes = [(4, 32, 20, None), (8, 256, 20, 2), (10, 100, None, None)]
         sizes += [(*size, 100, 15) for size in [(12, 256), (12, 4096), (16, 64), (20, 16), (24, 2)]]
     else:
-        sizes = [(4, 32, 5, None), (8, 256, 5, 2), (10, 100, 5, 0), (12, 256, 5, 2), (16, 16, 5, 0), (18, 2, 5, 0)]
+        sizes = [(4, 32, 5, None), (8, 256, 5, 5), (10, 100, 5, 0), (12, 256, 80, 40), (16, 16, 5, 0), (18, 2, 30, 0)]
     for count, rows, target, against_jax in sizes:
         x, w = inputs(count, rows)
         others = []
@@ -197,7 +197,7 @@ def training_steps() -> Iterator[Case]:
             )
         if count <= 8:
             idle = partial(step, qml.QNode(templates, IdleDevice(count)), x, w)
-            others.append(Rival("do-nothing device", idle, 0.5 if ON_GPU else None, compare=False))
+            others.append(Rival("do-nothing device", idle, 1 / 1.3 if ON_GPU else None, compare=False))
         yield training("Training step", templates, count, rows, target, *others)
 
 
@@ -205,8 +205,32 @@ def other_models() -> Iterator[Case]:
     for count, rows in [(4, 8), (12, 256 if ON_GPU else 32)]:
         yield training("Gate by gate", gate_by_gate, count, rows, 1)
         yield training("Re-uploading", reuploading, count, rows, 1)
-        yield training("Convolutional", convolutional, count, rows, 1)
+        yield training("Convolutional", convolutional, count, rows, 20 if count == 12 else 1)
         yield training("100-term Hamiltonian", hamiltonian(count), count, rows, 1)
+
+
+def noisy(x: Tensor, w: Tensor) -> Any:
+    qml.AngleEmbedding(x, range(w.shape[1]), "Y")
+    for layer in w:
+        qml.StronglyEntanglingLayers(layer[None], range(w.shape[1]))
+        for wire in range(w.shape[1]):
+            qml.DepolarizingChannel(0.01, wire)
+            qml.AmplitudeDamping(0.02, wire)
+    return every_z(w.shape[1])
+
+
+def noisy_steps() -> Iterator[Case]:
+    for count, rows, target in [(5, 32, 10), (7, 32, 30)]:
+        x, w = inputs(count, rows)
+        peer = Rival("default.mixed", partial(step, qnode(noisy, "default.mixed", count), x, w), target)
+        yield Case("Noisy training step", f"{count}x{rows}", step(qnode(noisy, "qdp.gpu", count), x, w), [peer], 1e-3)
+
+
+def steps_with_shots() -> Iterator[Case]:
+    """By parameter shift."""
+    x, w = inputs(4, 32)
+    peer = Rival("default.qubit", partial(step, qnode(templates, "default.qubit", 4, 1000), x, w))
+    yield Case("Training step, 1,000 shots", "4x32", step(qnode(templates, "qdp.gpu", 4, 1000), x, w), [peer], 0.3)
 
 
 def forward(work: str, function: Any, count: int, x: Tensor, target: float | None, shots: int | None = None) -> Case:
@@ -246,7 +270,7 @@ def embeddings() -> Iterator[Case]:
         return qml.probs([0, 1])
 
     for count, rows in [(12, 16384), (16, 1024), (20, 64)] if ON_GPU else [(8, 64), (12, 256), (16, 16)]:
-        yield forward("IQPEmbedding", iqp, count, inputs(count, rows)[0], 50 if ON_GPU else 10)
+        yield forward("IQPEmbedding", iqp, count, inputs(count, rows)[0], 50 if ON_GPU else 250 if count > 8 else 10)
     yield forward("10,000 shots", sampled, 12, inputs(12, 64)[0], None, shots=10_000)
 
 
@@ -265,5 +289,6 @@ def first_calls() -> Iterator[Case]:
 
 
 def cases() -> Iterator[Case]:
-    for group in (first_calls, training_steps, other_models, fourier_transforms, embeddings):
+    groups = first_calls, training_steps, other_models, noisy_steps, steps_with_shots, fourier_transforms, embeddings
+    for group in groups:
         yield from group()

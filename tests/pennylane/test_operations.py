@@ -159,6 +159,22 @@ OTHERS = {
     "evolution of a sum": lambda t: qml.evolve(qml.X(0) + qml.Z(0) @ qml.Y(1), t[0]),
     "trotter": lambda t: qml.ApproxTimeEvolution(qml.X(0) + qml.Z(0) @ qml.Y(1), t[0], 2),
     "trotter product": lambda t: qml.TrotterProduct(0.4 * qml.X(0) + qml.Z(0) @ qml.Y(1), t[0], order=2),
+    "commuting words": lambda t: qml.evolve(0.3 * qml.X(0) @ qml.X(1) + qml.Z(1) @ qml.Z(0) + 0.2 * qml.I(4), t[0]),
+    "trotter with an identity": lambda t: qml.ctrl(
+        qml.ApproxTimeEvolution(0.3 * qml.X(0) + qml.Y(0) + qml.I(1), t[0], 2), 3
+    ),
+    "singles and doubles": lambda t: qml.AllSinglesDoubles(
+        t, [4, 1, 0, 2], [1, 1, 0, 0], [[4, 0], [1, 2]], [[4, 1, 0, 2]]
+    ),
+    "uccsd": lambda t: qml.UCCSD(
+        t, range(5), [[0, 1, 2], [1, 2, 3, 4]], [[[0, 1], [2, 3, 4]]], np.array([1, 0, 1, 0, 0])
+    ),
+    "kupccgsd": lambda t: qml.kUpCCGSD(t[[0, 1, 2, 1, 0, 2]][None], range(4), init_state=np.array([1, 1, 0, 0])),
+    "fabric": lambda t: qml.GateFabric(t[None, None, :2], range(4), np.array([1, 1, 0, 0]), include_pi=True),
+    "particle conserving": lambda t: qml.ParticleConservingU2(t[None], [3, 1], np.array([1, 0])),
+    "fermionic single": lambda t: qml.FermionicSingleExcitation(t[0], [4, 2, 0]),
+    "fermionic double": lambda t: qml.FermionicDoubleExcitation(t[0], [5, 1], [3, 2, 0]),
+    "arbitrary state": lambda t: qml.ArbitraryStatePreparation(t[:2], [3]),
     "grover": lambda t: qml.GroverOperator(range(5)),
     "permutation": lambda t: qml.Permute([2, 0, 1], range(3)),
     "barrier": lambda t: qml.Barrier(range(2)),

@@ -13,7 +13,7 @@ from pennylane.transforms.core import BoundTransform
 
 from qdp_plugins.pennylane.translation.decompositions import parts_of
 from qdp_plugins.pennylane.translation.matrices import is_followed, is_stock
-from qdp_plugins.pennylane.translation.templates import NAMED, TEMPLATES
+from qdp_plugins.pennylane.translation.templates import NAMED
 
 # PennyLane's decompositions of these have no derivative at special values, or it does not see their batch.
 TAKEN_APART = (Pow, Exp, Prod, qml.FABLE, qml.StronglyEntanglingLayers, qml.BasicEntanglerLayers)
@@ -27,7 +27,7 @@ def taken_apart(operations: Iterable[Operator], is_whole: Callable[[Operator], b
         elif isinstance(op, Conditional) or is_stock(op, Adjoint) or is_stock(op, Controlled):
             parts = list(taken_apart([op.base], is_whole))
             yield from [op] if len(parts) == 1 and parts[0] is op.base else _wrapped_like(op, parts)
-        elif is_whole(op) or (found := op.decomposition() if type(op) in TEMPLATES else parts_of(op)) is None:
+        elif is_whole(op) or (found := parts_of(op)) is None:
             yield op
         else:
             yield from taken_apart(found, is_whole)

@@ -6,19 +6,18 @@ controls, powers, exponentials and a few templates that way, so those have their
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 import pennylane as qml
 from pennylane import math
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Operator
-from pennylane.ops import Adjoint, Controlled, Evolution, Exp, Pow, Prod, SProd, Sum
+from pennylane.ops import Adjoint, Controlled, Evolution, Exp, Pow, Prod
 from pennylane.pauli import PauliWord
 
 from qdp_plugins.bridges.frameworks import Array
 from qdp_plugins.pennylane.translation.matrices import is_followed, is_stock, whole_exponent
+from qdp_plugins.pennylane.translation.paulis import commute, pauli_terms
 from qdp_plugins.pennylane.translation.preparation import preparation
 
 MOST_DENSE_WIRES = 6  # for a gate that could also be decomposed
@@ -33,11 +32,6 @@ PERIODS = {
     **dict.fromkeys([qml.PhaseShift, qml.U1, qml.GlobalPhase, qml.FermionicSWAP], 2 * np.pi),
     **dict.fromkeys([qml.CPhaseShift00, qml.CPhaseShift01, qml.CPhaseShift10], 2 * np.pi),
 }
-
-
-class PauliTerm(NamedTuple):
-    coefficient: Array
-    word: PauliWord
 
 
 def parts_of(op: Operator) -> Iterable[Operator] | None:
@@ -108,7 +102,7 @@ def _with_angle(op: Operator, angle: Array) -> Operator:
 def _exponential(op: Exp) -> Iterable[Operator] | None:
     """Rotations, where the exponent is an imaginary multiple of Pauli words that commute."""
     terms = pauli_terms(op.base)
-    if terms is None or not _commute([term.word for term in terms]):
+    if terms is None or not commute([term.word for term in terms]):
         return None
     time = op.param if type(op) is Evolution else 1j * op.coeff
     angles = [2 * time * term.coefficient for term in terms]
@@ -129,36 +123,6 @@ def _real(angle: Array) -> Array:
 
 def _rotation(angle: Array, word: PauliWord) -> Operator:
     return qml.PauliRot(angle, "".join(word.values()), list(word)) if word else qml.GlobalPhase(angle / 2)
-
-
-def _commute(words: list[PauliWord]) -> bool:
-    letters = {pair for word in words for pair in word.items()}
-    is_one_basis = len(letters) == len(dict(letters))
-    return is_one_basis or all(first.commutes_with(second) for first, second in combinations(words, 2))
-
-
-def pauli_terms(op: Operator) -> list[PauliTerm] | None:
-    """None unless the operator is a sum of Pauli words. It reads the operands, as `pauli_rep` may be stale."""
-    if not op.data and op.pauli_rep is not None:
-        return [PauliTerm(coefficient, word) for word, coefficient in op.pauli_rep.items()]
-    if not isinstance(op, SProd | Sum | Prod):
-        return None
-    parts = []
-    for operand in [op.base] if isinstance(op, SProd) else op.operands:
-        if (part := pauli_terms(operand)) is None:
-            return None
-        parts.append(part)
-    if isinstance(op, Sum):
-        return [term for part in parts for term in part]
-    terms = [PauliTerm(op.scalar if isinstance(op, SProd) else 1.0, PauliWord({}))]
-    for part in parts:
-        terms = [
-            PauliTerm(left.coefficient * right.coefficient * phase, word)
-            for left in terms
-            for right in part
-            for word, phase in (left.word @ right.word).items()
-        ]
-    return terms
 
 
 def _trotter_steps(op: qml.ApproxTimeEvolution) -> list[Operator]:

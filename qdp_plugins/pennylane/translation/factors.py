@@ -12,9 +12,8 @@ from pennylane.pauli import PauliSentence
 from torch import Tensor
 
 from qdp_plugins.bridges.frameworks import Array
-from qdp_plugins.pennylane.translation.decompositions import pauli_terms
 from qdp_plugins.pennylane.translation.matrices import matrix_of
-from qdp_plugins.pennylane.translation.observables import LETTERS
+from qdp_plugins.pennylane.translation.paulis import LETTERS, pauli_terms
 from qdp_plugins.pennylane.translation.steps import Wires
 from qdp_plugins.runtime.arrays import as_tensor
 

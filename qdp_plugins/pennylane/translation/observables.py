@@ -3,8 +3,6 @@
 The trees follow the operands and never `pauli_rep`, whose coefficients go stale when an optimiser updates them.
 """
 
-import weakref
-from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,12 +15,10 @@ from pennylane.ops.qubit.observables import BasisStateProjector
 from qdp_plugins.bridges.frameworks import Array, find_framework
 from qdp_plugins.layers import Word, mask_of
 from qdp_plugins.pennylane.translation.matrices import dagger, matrix_of, whole_exponent
+from qdp_plugins.pennylane.translation.paulis import Letters, terms_of, word_of
 from qdp_plugins.pennylane.translation.scan import Scan
 from qdp_plugins.pennylane.translation.steps import Builder, Parameter, Wires
 from qdp_plugins.program import measurements as core
-
-LETTERS = {qml.PauliX: "X", qml.PauliY: "Y", qml.PauliZ: "Z"}
-Letters = tuple[tuple[Hashable, str], ...]  # a Pauli word: each wire with its letter
 
 
 class Paulis(NamedTuple):
@@ -45,24 +41,14 @@ class Branch(NamedTuple):
 Tree = Paulis | Leaf | Branch
 
 
-class Terms(NamedTuple):
-    """The operands of a sum."""
-
-    words: tuple[Letters, ...]
-    scalers: list[SProd | None]  # of each word. Their numbers may change, so they are read in every call.
-    others: list[Operator]
-
-
-_known_terms: dict[int, Terms] = {}  # by the id of a sum, while it lives
-
-
 def scan_observable(obs: Operator, scan: Scan) -> Tree:
     if (word := word_of(obs)) is not None:
         return Paulis((word,))
     if isinstance(obs, Sum):
-        words, scalers, others = terms_of(obs)
-        paulis = Paulis(words, _coefficients([1.0 if op is None else op.scalar for op in scalers], scan))
-        return Branch(core.Sum, (paulis, *[scan_observable(op, scan) for op in others])) if others else paulis
+        terms = terms_of(obs)
+        paulis = Paulis(terms.words, _coefficients(terms.coefficients(), scan))
+        others = [scan_observable(op, scan) for op in terms.others]
+        return Branch(core.Sum, (paulis, *others)) if others else paulis
     if isinstance(obs, SProd):
         base = scan_observable(obs.base, scan)
         return Branch(core.Sum, (base,), scan.parameter(_checked([obs.scalar])[0], "coefficients", 0))
@@ -72,34 +58,6 @@ def scan_observable(obs: Operator, scan: Scan) -> Tree:
         return Branch(core.Product, (scan_observable(obs.base, scan),) * count)
     form, arrays = _arrays(obs)
     return Leaf(form, obs.wires.labels, tuple([scan.parameter(array, "observable", array.ndim) for array in arrays]))
-
-
-def word_of(obs: Operator) -> Letters | None:
-    """None unless it is a product of Paulis on different wires. An identity keeps its wires, with the letter I."""
-    if letter := LETTERS.get(type(obs)):
-        return ((obs.wires.labels[0], letter),)
-    if type(obs) is qml.Identity:
-        return tuple([(wire, "I") for wire in obs.wires.labels])
-    if type(obs) is not Prod or None in (parts := [word_of(op) for op in obs.operands]):
-        return None
-    word = tuple([pair for part in parts for pair in part or ()])
-    return word if len(dict(word)) == len(word) else None
-
-
-def terms_of(obs: Sum) -> Terms:
-    """A Hamiltonian is usually one object for a whole optimisation, so it is taken apart once."""
-    if (terms := _known_terms.get(id(obs))) is None:
-        words, scalers, others = [], [], []
-        for op in obs.operands:
-            scaler = op if isinstance(op, SProd) else None
-            if (word := word_of(op if scaler is None else op.base)) is None:
-                others.append(op)
-            else:
-                words.append(word)
-                scalers.append(scaler)
-        terms = _known_terms[id(obs)] = Terms(tuple(words), scalers, others)
-        weakref.finalize(obs, _known_terms.pop, id(obs), None)
-    return terms
 
 
 def _coefficients(scalars: list[Array], scan: Scan) -> tuple[Parameter, ...]:

@@ -15,6 +15,7 @@ from qdp_plugins.bridges.frameworks import Array
 from qdp_plugins.encodings import Encoding
 from qdp_plugins.layers import Angle, Load
 from qdp_plugins.pennylane.embedding import QdpEmbedding
+from qdp_plugins.pennylane.translation.ansatzes import ANSATZES
 from qdp_plugins.pennylane.translation.channels import as_constant, kraus_operators
 from qdp_plugins.pennylane.translation.decompositions import parts_of
 from qdp_plugins.pennylane.translation.matrices import is_stock, matrix_of
@@ -82,7 +83,7 @@ class Scan:
             raise ValueError("The circuit uses the outcome of a measurement that it has not made by then.") from None
 
     def _add_other(self, op: Operator, steps: list[Step]) -> None:
-        wires, template = op.wires.labels, TEMPLATES.get(type(op))
+        wires, template = op.wires.labels, TEMPLATES.get(type(op)) or ANSATZES.get(type(op))
         if template and (settings := template.settings(op)) is not None:
             data = template.data(op) if template.data else op.data
             self.decomposes |= template.data is not None
