@@ -164,7 +164,7 @@ OTHERS = {
         qml.ApproxTimeEvolution(0.3 * qml.X(0) + qml.Y(0) + qml.I(1), t[0], 2), 3
     ),
     "singles and doubles": lambda t: qml.AllSinglesDoubles(
-        t, [4, 1, 0, 2], [1, 1, 0, 0], [[4, 0], [1, 2]], [[4, 1, 0, 2]]
+        t, [4, 1, 0, 2], np.array([1, 1, 0, 0]), [[4, 0], [1, 2]], [[4, 1, 0, 2]]
     ),
     "uccsd": lambda t: qml.UCCSD(
         t, range(5), [[0, 1, 2], [1, 2, 3, 4]], [[[0, 1], [2, 3, 4]]], np.array([1, 0, 1, 0, 0])

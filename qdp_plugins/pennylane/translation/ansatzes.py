@@ -90,7 +90,7 @@ def _evolution_settings(op: Operator) -> tuple[Hashable, ...] | None:
 @plan_cache
 def _are_separate(words: tuple[Letters, ...], must_commute: bool) -> bool:
     """Whether a rotation for each word is the right circuit. A Trotter step first joins equal words."""
-    plain = [PauliWord(dict(word)) for word in words]
+    plain = list(filter(None, [PauliWord(dict(word)) for word in words]))
     return commute(plain) if must_commute else len(set(plain)) == len(plain)
 
 
