@@ -52,7 +52,7 @@ def exact_job(tape: QuantumScript, context: Context) -> Job:
     def finish(arrays: Sequence[Array]) -> Result:
         others, means = iter(arrays), iter(())
         if arrays and isinstance(program.measurements[-1], core.Expectations):
-            means = iter(unstacked(arrays[-1].T if arrays[-1].ndim == 2 else arrays[-1]))
+            means = iter(unstacked(arrays[-1], -1))
         results = [
             next(means) if request.kind is core.Expectations else _finished(measurement, request, next(others))
             for measurement, request in zip(tape.measurements, requests)
@@ -70,7 +70,9 @@ def _request(measurement: mp.MeasurementProcess, scan: Scan, tape: QuantumScript
         raise DeviceError(f"Measurement {measurement} not accepted for analytic simulation on qdp.gpu.")
     if measurement.mv is not None:
         return Request(core.Probabilities, (), options=(("bits", scan.bits_of(measurement.mv)[::-1]),))
-    wires = (measurement.wires.labels if kind else ()) or listed_wires(tape, context.wires)
+    wires = (measurement.wires.labels if kind else ()) or listed_wires(
+        tape, context.wires if obs is None or not kind else None
+    )
     gates = measurement.diagonalizing_gates() if obs is not None else []
     if any(isinstance(gate, qml.QubitUnitary) for gate in gates) and is_followed(*obs.data):
         raise DeviceError(f"qdp.gpu cannot differentiate the eigenbasis of {obs.name}. Detach it, or use qml.expval.")

@@ -94,9 +94,12 @@ def count_rows(job: Job) -> int | None:
     return next((value.shape[0] for each, value in pairs if getattr(value, "ndim", 0) > each.rank), None)
 
 
-def unstacked(array: Array) -> Sequence[Array]:
-    """The parts along the first axis. Unlike `unbind`'s, torch's allow `result += bias`."""
-    if isinstance(array, torch.Tensor):
+def unstacked(array: Array, axis: int = 0) -> Sequence[Array]:
+    """The parts along the first axis, or the last of two. Unlike `unbind`'s, torch's allow `result += bias`."""
+    if isinstance(array, torch.Tensor) and array.is_cpu:
+        return torch.unbind_copy(array, axis)
+    array = array.T if axis and array.ndim > 1 else array
+    if isinstance(array, torch.Tensor):  # one copy, and so one launch, for all of them
         return [part.squeeze(0) for part in array.contiguous().unsafe_chunk(len(array))]
     return list(np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array)
 

@@ -1,5 +1,6 @@
 """Measurements with shots, drawn where the states are. Those that fit one basis share their draws."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -26,7 +27,9 @@ from qdp_plugins.pennylane.translation.scan import Scan, outcome_table
 from qdp_plugins.pennylane.translation.steps import Wires
 from qdp_plugins.pennylane.wires import listed_wires
 from qdp_plugins.program.measurements import Probabilities
+from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.target import CPU
 from qdp_plugins.simulation.settings import home_of
 
 STATISTICS = (mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP)
@@ -176,6 +179,8 @@ class Sampler:
             if kind is mp.CountsMP:
                 return _bit_counts(shots.table(wires) if bits is None else bits, measurement.all_outcomes)
             index, width = (shots.index(wires), len(wires)) if bits is None else (_spelled(bits), bits.shape[-1])
+            size = 16 * math.prod(index.shape[:-1]) << width
+            memory.require(size, index.device, f"The probabilities of {width} bits", "Use qml.counts.")
             tally = index.new_zeros(*index.shape[:-1], 1 << width).scatter_add_(-1, index, torch.ones_like(index))
             return tally.to(dtype) / index.shape[-1]
         if bits is None:
@@ -211,6 +216,7 @@ def _counts(values: np.ndarray, possible: Sequence[Hashable]) -> Result:
 
 def _bit_counts(bits: Tensor, all_outcomes: bool) -> Result:
     width = bits.shape[-1]
+    memory.require(all_outcomes * 200 << width, CPU, f"Listing all outcomes of {width} bits", "Drop all_outcomes.")
     words = (bits.to(torch.int32) + ord("0")).contiguous().cpu().numpy().view(f"U{width}")[..., 0]
     return _counts(words, [f"{index:0{width}b}" for index in range(1 << width)] if all_outcomes else ())
 

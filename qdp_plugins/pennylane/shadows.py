@@ -3,6 +3,7 @@
 import numpy as np
 import pennylane as qml
 from pennylane.measurements import ClassicalShadowMP, ShadowExpvalMP
+from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 
 from qdp_plugins.pennylane.exact import exact_job
@@ -27,8 +28,10 @@ def shadow(
     size = shots * BYTES_PER_ENTRY * (4 * len(wires) + 2 ** min(len(wires) << is_mixed, 128))
     memory.require(size, CPU, f"A shadow of {shots:,} shots on {len(wires)} wires", "Use fewer shots at a time.")
 
-    wanted = qml.density_matrix(wires) if is_mixed else qml.measurements.StateMP(wires)
-    (result,) = run_jobs([exact_job(QuantumScript(tape.operations, [wanted]), context)], context)
+    with AnnotatedQueue():  # keeps what is made here out of any circuit being recorded
+        wanted = qml.density_matrix(wires) if is_mixed else qml.measurements.StateMP(wires)
+        job = exact_job(QuantumScript(tape.operations, [wanted]), context)
+    (result,) = run_jobs([job], context)
     states = as_tensor(result).numpy(force=True)
     process = measurement.process_density_matrix_with_shots if is_mixed else measurement.process_state_with_shots
     rows = states.reshape(-1, *[2] * (len(wires) << is_mixed))

@@ -179,6 +179,25 @@ def test_gates_written_by_hand_reach_the_templates_plan(rng):
     assert plans[0].steps == plans[1].steps
 
 
+@pytest.mark.parametrize("shots", [None, 4000])
+def test_hundreds_of_wires(shots, rng):
+    count, x = 300, rng.normal(size=(2, 300))
+    total = qml.dot(np.full(count, 0.01), list(map(qml.Z, range(count)))) + qml.I(range(count))
+
+    def circuit():
+        qml.AngleEmbedding(x, range(count), "Y")
+        for wire in range(0, count, 2):
+            qml.CNOT([wire, wire + 1])
+        qml.BitFlip(0.1, 7)
+        return qml.expval(total), qml.probs([count - 2])
+
+    means = np.cos(x)
+    means[:, 1::2] *= means[:, ::2]
+    means[:, 7] *= 0.8
+    want = 1 + 0.01 * means.sum(1), np.stack([1 + means[:, -2], 1 - means[:, -2]], 1) / 2
+    assert_same(ours(circuit, count, {"seed": 0}, shots=shots)(), want, 0.03 if shots else 1e-10)
+
+
 def test_a_long_circuit():
     assert_same(run(*[qml.RX(1e-4, 0), qml.CZ([0, 1])] * 3000, measure=z), np.cos(0.3))
 

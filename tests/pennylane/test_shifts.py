@@ -86,6 +86,14 @@ def test_second_derivatives_need_no_max_diff(rng):
     assert_same(*hessians, 1e-9)
 
 
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+def test_a_buffer_may_be_refilled_before_the_backward_pass(array):
+    x, w = array(np.array([0.3, 0.8])), torch.tensor(0.4, dtype=torch.float64, requires_grad=True)
+    result = ours(lambda: (qml.RY(x, 0), qml.RY(w, 0), qml.expval(Z(0)))[-1], **SHIFT)()
+    x[:] = 0
+    assert_same(torch.autograd.grad(result.sum(), w), -np.sin([0.7, 1.2]).sum())
+
+
 def test_a_layer_with_shots_trains_behind_a_classical_one():
     def circuit(inputs, w):
         qml.AngleEmbedding(inputs, range(2), "Y")

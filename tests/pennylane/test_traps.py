@@ -90,6 +90,22 @@ def test_a_slice_of_a_result_can_be_changed_in_place(settings):
     assert_same(gradient(ours)[: 2 - ("shots" in settings)], gradient(theirs)[: 2 - ("shots" in settings)])
 
 
+@pytest.mark.parametrize("options", [{"normalize": True}, {"pad_with": 0.0}], ids=str)
+def test_rows_of_norm_one_are_differentiated_through_the_norm(options):
+    circuit = ours(lambda x: (qml.AmplitudeEmbedding(x, 0, **options), qml.expval(Z(0)))[1])
+    assert_same(qml.grad(circuit)(qml.numpy.array([0.6, 0.8])), np.array([1.536, -1.152]))
+
+
+def test_the_eigenbasis_of_a_trainable_observable_is_refused():
+    matrix = torch.tensor([[1.0, 2], [2, 0]], requires_grad=True)
+    with pytest.raises(DeviceError, match="eigenbasis"), pytest.warns(UserWarning, match="Hermitian"):
+        ours(lambda: qml.probs(op=qml.Hermitian(matrix, 0)))()
+
+
+def test_probabilities_of_the_identity_leave_out_idle_wires():
+    assert_matches(lambda: (qml.RX(0.3, 1), qml.RY(0.9, 0), qml.probs(op=qml.I()))[-1], wires=4)
+
+
 def test_a_controlled_product_with_a_batch_of_one():
     def circuit(x):
         qml.H(0)

@@ -28,7 +28,6 @@ from qdp_plugins.program.operations import Apply, Controlled, Measure, PauliRota
 from qdp_plugins.program.traversal import Part, walk
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.runtime.transforms import no_forward_mode
-from qdp_plugins.simulation.packing import detached_from_caller
 
 ENTRIES_AT_ONCE = 1 << 22  # of the shifted circuits' angles, draws and results
 LINEAR = TEMPLATES.keys() - {qml.IQPEmbedding, qml.QAOAEmbedding}  # the templates that use each angle once, as it is
@@ -66,8 +65,8 @@ def shifted_results(tape: QuantumScript, context: Context) -> Result:
 
 
 def _by_shifts(job: Job, followed: Sequence[int], context: Context, tape: QuantumScript) -> Result:
-    arrays = [job.values[k] for k in followed]
-    held = detached_from_caller([qml.math.detach(v) if k not in followed else None for k, v in enumerate(job.values)])
+    arrays, places = [job.values[k] for k in followed], set(followed)
+    held = [None if k in places else _copied(value) for k, value in enumerate(job.values)]
 
     def function(*tensors: Tensor) -> Sequence[Tensor]:
         return _Shifted.apply(job._replace(values=held), followed, context, *tensors)
@@ -146,6 +145,11 @@ def _postselects(program: Program) -> bool:
     """A result is then a ratio, for which no shift rule holds."""
     parts = walk(program.operations)
     return any(isinstance(op, Postselect) or (isinstance(op, Measure) and op.postselect is not None) for op in parts)
+
+
+def _copied(value: Array) -> Array:
+    """The caller may refill a constant before the backward pass reads it."""
+    return value.detach().clone() if isinstance(value, Tensor) else np.array(qml.math.detach(value))
 
 
 def _with(values: Sequence[Array], places: Sequence[int], tensors: Sequence[Tensor]) -> list[Array]:

@@ -46,6 +46,8 @@ def _products(obs: Operator, split: bool, scale: Array) -> list[list[Factor] | N
         return _products(obs.base, split, scale * on_host(obs.scalar))
     if isinstance(obs, Sum) and not obs.operands:
         return [[Factor((), np.zeros(1))]]
+    if isinstance(obs, qml.Identity) and split:  # it needs no wire drawn
+        return [_product([qml.Identity()], scale)]
     if isinstance(obs, Sum) and split:
         return [product for operand in obs.operands for product in _products(operand, split, scale)]
     return [_product(obs.operands if isinstance(obs, Prod) and not obs.has_overlapping_wires else [obs], scale)]

@@ -126,6 +126,8 @@ class Scan:
             operand, how = self.parameter(op.data[0], kind, op.ndim_params[0], op.encoding), op.encoding.layers[0].kind
         else:
             operand, how = self.parameter(op.data[0], "amplitudes", 1), LOADS[type(op)]
+            if op.hyperparameters.get("normalize") or op.hyperparameters.get("pad_with") is not None:
+                how = "normalise"  # PennyLane skips the division where all norms are 1, and so its part of the gradient
         return Call(_load, op.wires.labels, (operand,), (how,))
 
     def _channel(self, op: Operator) -> Call:
