@@ -1,6 +1,6 @@
 """Compiles the kernels for a GPU that is not here, exactly as the launchers ask for them, and describes the result.
 
-python -m tests.triton.ahead_of_time sm_90 [text in a workload's name]
+python -m tests.triton.ahead_of_time sm_90 [texts, one of which a workload's name must have]
 """
 
 import collections
@@ -22,8 +22,9 @@ from triton.backends.compiler import GPUTarget
 from qdp_plugins.api.binding import bind
 from qdp_plugins.api.encode import encode_on
 from qdp_plugins.bridges.torch.execution import execute
+from qdp_plugins.bridges.torch.paulis import apply_words
 from qdp_plugins.gram_matrices import Gram
-from qdp_plugins.layers import Angle, Dense, Flip, Permute, Word, gates
+from qdp_plugins.layers import Angle, Dense, Exchange, Flip, Permute, Word, gates
 from qdp_plugins.planning.planner import make_plan
 from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.runtime.target import resolve_target
@@ -61,9 +62,20 @@ def training(n, dtype, rows=3, depth=2, words=(), extra=()):
 
 def other_circuits(dtype):
     """Of widths that have been seen, so they must compile nothing."""
-    training(12, dtype, rows=16, depth=5, words=[Word(0, 5), Word(0, 9)], extra=[gates.phase_shift([0, 3], gates.PI)])
-    training(21, dtype, rows=1, depth=1, extra=[gates.hadamards(range(21))])
-    encoding("zz-feature-map", 12, 12, dtype, rows=1)
+    training(11, dtype, rows=16, depth=5, words=[Word(0, 5), Word(0, 9)], extra=[gates.phase_shift([0, 3], gates.PI)])
+    training(13, dtype, rows=1, depth=1)
+
+
+def every_kind(n, dtype):
+    """Of step in a sweep, and a matrix between sweeps."""
+    own = Angle.at(0)
+    extra = [gates.phase_shift([0, 1], own), Exchange("Y", (0, 1), 1, 2, own), Dense((1,), 0)]
+    training(n, dtype, words=[Word(3, 1)], extra=[*extra, Dense((0,), 0, unitary=False)])
+
+
+def coefficients(dtype):
+    weights, states = torch.ones(1, 1, dtype=dtype, requires_grad=True), torch.ones(1, 8, dtype=dtype.to_complex())
+    apply_words([Word(3, 1)], weights, states, on_triton(dtype)).real.sum().backward()
 
 
 def gram(name, n, rows=(3,), kind="fidelity"):
@@ -87,11 +99,11 @@ def in_threads():
 
 def workloads():
     for dtype in (torch.float32, torch.float64):
-        for n in (3, 8, 9, 10, 11, 12, 14, 17, 20):
+        for n in (3, 8, 9, 10, 11, 12, 14, 17, 20) if dtype is torch.float32 else (3, 11, 14):
             yield f"training {n} {dtype}", partial(training, n, dtype)
         yield f"other circuits {dtype}", partial(other_circuits, dtype)
-        yield f"dense and paulis {dtype}", partial(training, 12, dtype, words=[Word(3, 6)], extra=[Dense((1,), 0)])
-        yield f"narrow paulis {dtype}", partial(training, 2, dtype, words=[Word(3, 1)])
+        yield f"every kind 14 {dtype}", partial(every_kind, 14, dtype)
+        yield f"coefficients {dtype}", partial(coefficients, dtype)
         for n in (1, 5, 8, 12, 20):
             yield f"angle {n} {dtype}", partial(encoding, "angle", n, n, dtype)
         for n in (1, 6, 13, 16):
@@ -134,7 +146,7 @@ def machine_code(kernel):
     return int(registers), int(spilled), re.findall(r"/\*[0-9a-f]{4,5}\*/\s+(?:@!?U?P\d\s+)?([A-Z0-9]+)", code)
 
 
-def main(gpu, only=""):
+def main(gpu, *only):
     triton.runtime.driver.set_active(AbsentDriver(GPUS[gpu]))
     run, seen = triton.JITFunction.run, set()
 
@@ -152,7 +164,7 @@ def main(gpu, only=""):
 
     triton.JITFunction.run = compile_only
     for name, workload in workloads():
-        if only in name:
+        if any(text in name for text in only or [""]):
             workload()
 
 
