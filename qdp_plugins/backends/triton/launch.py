@@ -36,8 +36,7 @@ def launch(kernel: Any, programs: int, device: torch.device, *arguments: Any, **
 class Kernel:
     """`launch` without Triton's look at every argument, which takes longer than the launch itself.
 
-    The kernel must not specialise on any integer, nor on the alignment of a tensor that callers bring. On AMD, Triton
-    also specialises on the tensors' sizes, so there it looks each time.
+    On AMD, Triton also specialises on the tensors' sizes, so there it looks each time.
     """
 
     def __init__(self, kernel: Any, constants: tuple[Any, ...], device: torch.device, **options: int) -> None:
@@ -46,20 +45,25 @@ class Kernel:
         self.is_direct = gpu_of(device).backend == "cuda" and not triton.knobs.runtime.interpret
         self.has_neighbours = device.type == "cuda" and torch.cuda.device_count() > 1
 
-    def is_compiled(self, dtypes: Hashable) -> bool:
-        return dtypes in self.compiled
+    def is_compiled(self, variant: Hashable) -> bool:
+        return variant in self.compiled
 
-    def __call__(self, programs: int, dtypes: Hashable, *arguments: Any) -> None:
-        """`dtypes` tells apart the calls whose tensors differ in dtype. The constants follow the arguments."""
-        compiled = self.compiled.get(dtypes) if self.is_direct and programs else None
+    def __call__(self, programs: int, variant: Hashable, *arguments: Any) -> None:
+        """`variant` holds all that Triton would compile for: the dtypes, and any argument's `specialisation`."""
+        compiled = self.compiled.get(variant) if self.is_direct and programs else None
         if compiled is None or (self.has_neighbours and self.device.index != torch.cuda.current_device()):
             arguments += self.constants
-            self.compiled[dtypes] = launch(self.kernel, programs, self.device, *arguments, **self.options)
+            self.compiled[variant] = launch(self.kernel, programs, self.device, *arguments, **self.options)
         else:
             compiled[programs, 1, 1](*arguments, *self.constants)
 
 
 kernel_for = cache(Kernel)
+
+
+def specialisation(*integers: int) -> tuple[tuple[bool, bool, bool], ...]:
+    """What Triton notes of an integer or an address, unless the kernel says not to."""
+    return tuple([(each == 1, each % 16 == 0, each < 1 << 31) for each in integers])
 
 
 @cache
