@@ -6,6 +6,7 @@ driver's launcher.
 
 import os
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from multiprocessing import get_context
 from typing import Any
@@ -18,7 +19,16 @@ import triton
 import qdp_plugins as qdp
 from benchmarks import encode, training
 from benchmarks.harness import median_ms, timed
+from qdp_plugins.pennylane import QdpLayer
 from tests.triton.ahead_of_time import GPUS, AbsentDriver
+
+
+def layer_step(n: int, rows: int) -> Callable[[], Any]:
+    x, weights = training.inputs(n, rows)
+    device = qml.device("qdp.gpu", wires=n, torch_device="cpu", validate=False)
+    node = qml.QNode(lambda inputs, weights: training.templates(inputs, weights), device)
+    layer = QdpLayer(node, {"weights": tuple(weights.shape)})
+    return lambda: torch.autograd.grad(layer(x).sum(), layer.weights)
 
 
 def calls() -> dict[str, Any]:
@@ -28,6 +38,7 @@ def calls() -> dict[str, Any]:
         found[f"Training step {n}x{rows}"] = training.step(
             qml.QNode(training.templates, device), *training.inputs(n, rows)
         )
+    found["QdpLayer step 12x256"] = layer_step(12, 256)
     idle = qml.QNode(training.templates, training.IdleDevice(4))
     found["Do-nothing device 4x32"] = training.step(idle, *training.inputs(4, 32))
     for name in ("amplitude", "basis", "angle", "iqp"):

@@ -9,8 +9,8 @@ from qdp_plugins.caches import count_plan
 from qdp_plugins.layers import Dense, Exchange, Fourier, Layer, Load, Local, Permute, Phase, Word
 from qdp_plugins.layers.bits import combine, transposed
 from qdp_plugins.layers.gates import expanded, support
-from qdp_plugins.planning.fused import Block, Stage
-from qdp_plugins.planning.fusion import Fuser
+from qdp_plugins.planning.fused import Block, Chain, Stage
+from qdp_plugins.planning.fusion import AXES, Fuser
 
 JOINT_TARGETS = 4  # a matrix on more is a step of its own, for a library's matrix product
 GATES_PER_WORD = 32  # a measured word's tables weigh about as much as this many gates
@@ -45,7 +45,7 @@ class Plan:
     def _finished(self, fuser: Fuser, words: tuple[Word, ...] = ()) -> list[Block]:
         block = Block(self.num_qubits, tuple(fuser.finish()), fuser.fresh, words)
         if words and block.stages and not self.states:
-            block = _without_closing_flips(block)
+            block = _without_closing_flips(_without_closing_phases(block))
         return [block] if block.stages or words else []
 
     @property
@@ -113,6 +113,21 @@ def _hoisted_loads(layers: Sequence[Layer]) -> tuple[Load, ...]:
             raise ValueError("A Load needs qubits that no earlier layer has touched.")
         used |= support(layer)
     return tuple(layer for layer in layers if isinstance(layer, Load))
+
+
+def _without_closing_phases(block: Block) -> Block:
+    """Z words do not see the phases that end a circuit, which spares a whole diagonal."""
+    *stages, last = block.stages
+    if last.joint or any(word.x for word in block.words) or any(term.angle.slots for term in last.terms):
+        return block
+
+    def shortened(chain: Chain) -> Chain:
+        end = max((k + 1 for k, spin in enumerate(chain) if spin.axis != AXES["Z"]), default=len(chain))
+        # A value that is not finite must still spoil its row. Times 0, it joins the phases before the chain.
+        return *(spin._replace(angle=spin.angle * 0) for spin in chain[end:] if spin.angle.slots), *chain[:end]
+
+    chains = {qubit: shortened(chain) for qubit, chain in last.chains.items()}
+    return block._replace(stages=(*stages, last._replace(chains=chains, terms=())))
 
 
 def _without_closing_flips(block: Block) -> Block:

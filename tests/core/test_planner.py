@@ -1,12 +1,18 @@
 """What the planner promises of a plan's size. test_execution.py checks that the meaning is kept."""
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qdp_plugins.bridges.torch.execution import execute
 from qdp_plugins.encodings import find_encoding
 from qdp_plugins.layers import Affine, Angle, Flip, Gate, Load, Local, Permute, Term, Word, gates
 from qdp_plugins.planning.planner import make_plan
+from qdp_plugins.planning.schedule import Tiling, schedule
+from qdp_plugins.planning.steps import Rotations
+from qdp_plugins.runtime.circuit import Circuit
+from qdp_plugins.runtime.target import resolve_target
 
 
 def stages(plan):
@@ -58,3 +64,19 @@ def test_an_affine_map_s_inverse_undoes_it(orders, offset):
     affine = Affine(tuple(columns), offset)
     assert [affine.inverse()(affine(index)) for index in range(64)] == list(range(64))
     assert affine.inverse().after(affine) == Affine.identity(6)
+
+
+def test_z_words_need_no_closing_phases():
+    qubits = range(3)
+    rot = [gates.rotations(axis, qubits, (Angle.at(3 * k + q) for q in qubits)) for k, axis in enumerate("ZYZ")]
+    layers = [gates.hadamards(qubits), Permute((Flip(0, 1), Flip(1, 2))), *rot]
+
+    def last_gates(word, states):
+        (block,) = make_plan(3, layers, [word], states).steps
+        return type(schedule(block, Tiling(3, 0)).passes[-1].steps[-2])
+
+    assert last_gates(Word(0, 3), states=False) is Rotations
+    assert Rotations not in (last_gates(Word(0, 3), states=True), last_gates(Word(1, 2), states=False))
+    values = torch.ones(2, 9).index_put((torch.tensor(0), torch.tensor(8)), torch.tensor(torch.inf))
+    circuit = Circuit(make_plan(3, layers, [Word(0, 1)], states=False), 2, values)
+    assert execute(circuit, resolve_target()).expectations.isnan().flatten().tolist() == [True, False]

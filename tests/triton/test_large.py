@@ -1,10 +1,13 @@
 """What only a GPU can show."""
 
+import gc
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import qdp_plugins as qdp
+from qdp_plugins import caches
 from qdp_plugins.runtime import memory
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -87,3 +90,33 @@ def test_work_goes_on_after_running_out_of_memory():
     with pytest.raises(torch.OutOfMemoryError):
         torch.empty(1 << 42, device="cuda")
     assert worst_error(qdp.encode(x, "angle"), on_cpu(x, "angle", 10)) < 2e-6
+
+
+def test_a_captured_training_step_outlives_its_plan():
+    """A capture fails on any call that waits for the GPU."""
+    qml = pytest.importorskip("pennylane")
+
+    @qml.qnode(qml.device("qdp.gpu", wires=8, validate=False))
+    def model(x, weights):
+        qml.AngleEmbedding(x, range(8))
+        qml.RX(0.3, 0)
+        qml.StronglyEntanglingLayers(weights, range(8))
+        return qml.expval(0.5 * qml.Z(0) + qml.X(1))
+
+    def step():
+        return torch.autograd.grad(model(x, weights).sum(), weights)[0]
+
+    x, weights = features("angle", 64, 8), torch.rand(2, 8, 3, device="cuda", requires_grad=True)
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        captured = step()
+    caches.empty_caches()
+    gc.collect()
+    litter = [torch.full((64,), -1, device="cuda") for _ in range(1000)]  # over any table that was freed
+    x.mul_(2)
+    graph.replay()
+    assert_close(captured, step())
+    del litter
