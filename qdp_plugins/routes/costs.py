@@ -2,16 +2,17 @@
 
 from typing import NamedTuple
 
-LAUNCH = 200_000  # to run one narrow query, whatever its size
-GATE = 10  # for each row, to find a gate's numbers
-AMPLITUDE = 0.3  # for each row, gate and amplitude
+LAUNCH = 80_000  # to run one narrow query, whatever its size
+GATE = 3  # for each row, to find a gate's numbers
+AMPLITUDE = 0.04  # for each row, gate and amplitude
 WORD_GATES = 2  # measuring a word takes as long as this many gates
-OVERLAP_GATES = 0.3  # comparing two states takes as long as this many gates on one
+OVERLAP_GATES = 4  # comparing two states takes as long as this many gates on one
 
-JOIN = 20_000  # to contract two tensors, whatever their size
+JOIN = 25_000  # to contract two tensors, whatever their size
 STACKED_JOIN = 3_000  # when like contractions share a call
 PRODUCT = 0.2  # of two complex numbers, within a matrix product
-ENTRY = 1.5  # to read or write a tensor's entry
+ENTRY = 2  # to read or write a tensor's entry
+PAIR_ENTRY = 0.4  # the same for each pair of rows, where there are enough of them to vectorise
 
 CUT = 20_000  # for each gate: on states quicker than this, cutting cones would add more than a tenth
 SEARCH = 50_000  # for each gate or tensor, to look for an order of contraction

@@ -23,6 +23,9 @@ def matrices(distributed):
         for kind in KINDS
         for y in (None, X[:4] + 1)
     }
+    for kind in KINDS:
+        chain = {"encoding": "zz-feature-map", "entanglement": "linear", "kind": kind}
+        results["wide", kind] = qdp.gram(0.02 * np.tile(X, 15), **chain, distributed=distributed)
     results["one row"] = qdp.gram(X[:1], encoding="iqp-z", distributed=distributed)
     results["no rows"] = qdp.gram(X[:0], X, encoding="iqp-z", distributed=distributed)
     results["out"] = qdp.gram(X, encoding="amplitude", out=np.zeros((11, 11)), distributed=distributed)

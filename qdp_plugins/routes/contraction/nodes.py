@@ -36,7 +36,8 @@ def work(node: Node, workload: costs.Workload) -> float:
     a, b = node.parts
     entries = (a.rows == node.rows) << len(a.indices)  # a part without some of the rows stays in cache
     entries += ((b.rows == node.rows) << len(b.indices)) + (1 << len(node.indices))
-    for_each_row = costs.PRODUCT * (1 << len({*a.indices, *b.indices})) + costs.ENTRY * entries
+    entry = costs.PAIR_ENTRY if node.rows == PAIRS else costs.ENTRY
+    for_each_row = costs.PRODUCT * (1 << len({*a.indices, *b.indices})) + entry * entries
     return workload.arithmetic(for_each_row) * workload.rows ** (node.rows.bit_count() - 1)
 
 
