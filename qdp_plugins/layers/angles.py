@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 
@@ -21,6 +22,7 @@ class Angle:
     shift: float = 0.0
 
     @staticmethod
+    @lru_cache(maxsize=1 << 14)  # every new circuit asks for the same ones
     def at(column: int, per_row: bool = True) -> "Angle":
         return Angle(1.0, (Slot(column, per_row),))
 

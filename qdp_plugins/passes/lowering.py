@@ -1,6 +1,7 @@
 """Turns operations into layers."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,11 @@ class Noise(NamedTuple):
 Lowered = Layer | Superoperator
 
 
+@lru_cache(maxsize=4096)
+def _constant_gate(name: str, qubits: tuple[int, ...]) -> tuple[Layer, ...]:
+    return tuple(GATES[name].layers(qubits))
+
+
 class Lowering:
     """Lowers the parts of one program, and numbers the extra operands that they need after the program's own."""
 
@@ -75,7 +81,7 @@ class Lowering:
                 if name == "z" and len(controls) > MOST_FUSED_CONTROLS:
                     layers = [Dense(qubits, self.number(SIGN))]
                 else:
-                    layers = rule(qubits, *map(self._packed, angles))
+                    layers = rule(qubits, *map(self._packed, angles)) if angles else _constant_gate(name, qubits)
             case PauliRotation(letters, qubits, angle):
                 layers = gates.pauli_rotation(letters, qubits, self._packed(angle))
             case Encode(encoding, qubits, columns):

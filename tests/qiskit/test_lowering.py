@@ -246,7 +246,7 @@ def test_names_that_look_like_expressions_stay_names():
 def test_an_expression_that_is_read_wrongly_is_refused(monkeypatch):
     monkeypatch.setitem(expressions._PRECEDENCE, "+", 3)  # as if Qiskit left out other brackets
     circuit = QuantumCircuit(1)
-    circuit.ry(T * T.sin() + 0.25, 0)
+    circuit.ry(T * T.sin() + 0.254321, 0)
     with pytest.raises(QiskitError, match="Cannot evaluate"):
         bound_to(circuit)
 

@@ -1,21 +1,19 @@
 """Turns a circuit's steps into the core's operations, once per structure and choice of the per-row parameters."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count, islice
-from typing import Any, Literal, NamedTuple
-
-from qiskit.circuit import ParameterExpression
+from itertools import chain, compress, count, islice
+from typing import Any, NamedTuple
 
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.encodings import Encoding
-from qdp_plugins.layers import Angle, Load, Slot
+from qdp_plugins.layers import Angle, Load
 from qdp_plugins.program import Inputs, Program
 from qdp_plugins.program.evolution import evolution
 from qdp_plugins.program.inputs import Input
 from qdp_plugins.program.measurements import Measurement
 from qdp_plugins.program.operations import Apply, Controlled, Encode, If, Inverse, Matrix, Operation, While
 from qdp_plugins.qiskit.translation.columns import Formulas, Roles
-from qdp_plugins.qiskit.translation.expressions import Formula, as_angles, read_formula
+from qdp_plugins.qiskit.translation.expressions import Formula, Term, column_term, read_expression
 from qdp_plugins.qiskit.translation.steps import PLAIN, Step, Structure
 
 MOST_SUMMANDS = 2  # a rotation by a longer sum gets a column, since each summand would cost a gate
@@ -26,17 +24,9 @@ _TAKE_ROWS = {"check", "encoding", "load", "row by row"}  # their values are fea
 class Source(NamedTuple):
     """Where one of the program's inputs finds its value in each call, after the three of `Columns`."""
 
-    kind: Literal["formulas", "payload", "bits", "row by row"]
-    formulas: Formulas | None = None
-    encoding: Encoding | None = None  # of the bits
-    parameters: tuple[int, ...] = ()  # those that a gate is bound to row by row, by their places in the circuit's
-
-
-class Term(NamedTuple):
-    """A value of a step."""
-
-    formula: Formula
-    summands: list[Angle] | None  # if the kernels can compute it themselves
+    formulas: Formulas | None = None  # without them, the value is the scan's next payload
+    bits_of: Encoding | None = None  # the formulas are its features, and the value is the bits that they spell
+    parameters: tuple[int, ...] = ()  # the formulas are these of the circuit's, and the next payload is bound to them
 
 
 class Built:
@@ -58,26 +48,21 @@ class Built:
     def _terms(self, structure: Structure) -> Iterator[Term]:
         columns = {structure.parameters[k]: column for column, k in enumerate(self._places)}
         expressions, numbers = iter(structure.expressions), count(len(columns))
-        self._texts: dict[Formula, ParameterExpression] = {}
         for symbolic in structure.symbolic:
-            formula = read_formula(expression := next(expressions), columns) if symbolic else None
-            if formula is None or len(formula.steps) == 1 == len(formula.columns):
-                slot = formula.leaves[0] if formula else Slot(next(numbers), True)
-                yield Term(formula or Formula.of(slot), [Angle(1.0, (slot,))])  # type: ignore[arg-type]
-            else:
-                self._texts[formula] = expression
-                yield Term(formula, as_angles(formula))
+            yield read_expression(next(expressions), columns) if symbolic else column_term(next(numbers))
 
     def _derive(self, structure: Structure, taken: Sequence[Sequence[Term]]) -> dict[Formula, Angle]:
         """Declares the angles that torch computes: those that differ by row, and then the others."""
         pairs = ((step, term) for step, terms in zip(structure.steps, taken) for term in terms)
         needed = {term.formula: None for step, term in pairs if step.kind not in _TAKE_ROWS and not _fits(step, term)}
         derived: dict[Formula, Angle] = {}
+        symbolic = (term.formula for term in compress(chain(*taken), structure.symbolic))
+        texts = dict(zip(symbolic, structure.expressions)) if needed else {}
         for by_row in (True, False):
             if some := [each for each in needed if any(k < self._widths[0] for k in each.columns) == by_row]:
-                names = tuple(f"{self._texts[formula]!s:.80}" for formula in some)
+                names = tuple(f"{texts[formula]!s:.80}" for formula in some)
                 derived.update(zip(some, self._inputs.angles((len(some),), names)))
-                self.sources.append(Source("formulas", Formulas(some, self._widths)))
+                self.sources.append(Source(Formulas(some, self._widths)))
         return derived
 
     def _body(self, steps: Iterator[tuple[Step, list[Term]]]) -> tuple[list[Operation], str | None]:
@@ -102,6 +87,8 @@ class Built:
         return operations, None
 
     def _gate(self, step: Step, terms: list[Term]) -> Sequence[Operation]:
+        if not terms and not step.detail:
+            return [Apply(step.kind, step.qubits)]
         if len(terms) == 1 and _fits(step, terms[0]):
             return [Apply(step.kind, step.qubits, (angle,)) for angle in terms[0].summands or ()]
         fixed: Any = step.detail or ()
@@ -116,15 +103,15 @@ class Built:
     def _encoding(self, step: Step, terms: list[Term]) -> Sequence[Operation]:
         encoding: Any = step.detail
         if not encoding.takes_indices:
-            self.sources.append(Source("formulas", self._row(terms)))
+            self.sources.append(Source(self._row(terms)))
             return [Encode(encoding, step.qubits, self._inputs.features(encoding))]
-        self.sources.append(Source("bits", self._row(terms), encoding))
+        self.sources.append(Source(self._row(terms), encoding))
         bits = self._inputs.angles((len(step.qubits),), ("a bit, which must be 0 or 1",) * len(step.qubits))
         return [Apply("x_if", (qubit,), (bit,)) for qubit, bit in zip(step.qubits, bits)]
 
     def _load(self, step: Step, terms: list[Term]) -> Sequence[Operation]:
         encoding: Any = step.detail
-        self.sources.append(Source("formulas", self._row(terms, must_be_real=encoding.takes_indices)))
+        self.sources.append(Source(self._row(terms, must_be_real=encoding.takes_indices)))
         operand = self._inputs.operand("indices" if encoding.takes_indices else "amplitudes", 1, encoding)
         return [Load(step.qubits, operand, "index" if encoding.takes_indices else "normalise")]
 
@@ -134,16 +121,16 @@ class Built:
         return []
 
     def _amplitudes(self, step: Step, terms: list[Term]) -> Sequence[Operation]:
-        self.sources.append(Source("payload"))
+        self.sources.append(Source())
         return [Load(step.qubits, self._inputs.operand("amplitudes"))]
 
     def _matrix(self, step: Step, terms: list[Term]) -> Sequence[Operation]:
-        self.sources.append(Source("payload"))
+        self.sources.append(Source())
         return [Matrix(step.qubits, self._inputs.operand("matrix", name="unitary"), unitary=bool(step.detail))]
 
     def _row_by_row(self, step: Step, terms: list[Term]) -> Sequence[Operation]:
         parameters = tuple(self._places[column] for term in terms for column in term.formula.columns)
-        self.sources.append(Source("row by row", self._row(terms), parameters=parameters))
+        self.sources.append(Source(self._row(terms), parameters=parameters))
         return [Matrix(step.qubits, self._inputs.operand("matrix", name=str(step.detail)))]
 
 

@@ -70,11 +70,14 @@ class Scanned:
         columns = Columns(values.per_row, values.shared, constant(numbers, None, values.shared.device))
         payloads, inputs = iter(self.scan.payloads), list[Tensor | np.ndarray](columns)
         for source in built.sources:
-            found = source.formulas(columns) if source.formulas else next(payloads)
-            if source.kind == "row by row":
+            if source.formulas is None:
+                inputs.append(next(payloads))
+            elif source.parameters:
                 self._require_no_derivative(source, holder := next(payloads), values)
-                found = matrices_by_row(holder, found)
-            inputs.append(_bits(source.encoding, found) if source.encoding else found)
+                inputs.append(matrices_by_row(holder, source.formulas(columns)))
+            else:
+                found = source.formulas(columns)
+                inputs.append(_bits(source.bits_of, found) if source.bits_of else found)
         return Call(program, inputs if coefficients is None else [*inputs, coefficients])
 
     def _require_no_derivative(self, source: Source, holder: QuantumCircuit, values: Values) -> None:

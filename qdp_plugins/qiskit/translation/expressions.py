@@ -8,6 +8,9 @@ import cmath
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -28,7 +31,8 @@ _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "negative": 3, "**": 4}
 _IN_TORCH = {name: getattr(torch, "sgn" if name == "sign" else name) for name in _FUNCTIONS} | {"negative": torch.neg}
 _IN_NUMPY = {name: getattr(np, re.sub("^a(?!b)", "arc", name)) for name in _IN_TORCH}
 _NAME = r"(?!(?:inf|NaN)i?\b)[^\W\d]\w*(?:\[\d+\])?"
-_TOKEN = re.compile(rf"({_NAME})(\(?)|((?:\d+\.?\d*(?:e[-+]?\d+)?|inf|NaN)i?)|(\*\*|\S)")
+_PARAMETER = re.compile(rf"(?<![\w.])({_NAME})(?![\w(\[])")
+_TOKEN = re.compile(r"([a-z]+)\(|((?:\d+\.?\d*(?:e[-+]?\d+)?|inf|NaN)i?)|(\*\*|\S)")
 _is_plain = re.compile(_NAME).fullmatch
 
 
@@ -38,54 +42,81 @@ class Formula(NamedTuple):
     steps: tuple[str, ...]
     leaves: tuple[Leaf, ...]
 
-    @staticmethod
-    def of(leaf: Leaf) -> "Formula":
-        return Formula((LEAF,), (leaf,))
-
     @property
     def columns(self) -> list[int]:
         return [leaf.column for leaf in self.leaves if isinstance(leaf, Slot)]
 
 
-def read_formula(expression: ParameterExpression, columns: Mapping[Parameter, int]) -> Formula:
-    if isinstance(expression, Parameter) and expression in columns:
-        return Formula.of(Slot(columns[expression], True))
-    parameters = list(expression.parameters)
+class Term(NamedTuple):
+    """A value of a gate."""
+
+    formula: Formula
+    summands: Sequence[Angle] | None  # angles that add up to it, if the kernels can compute it themselves
+
+
+@dataclass
+class _Pattern:
+    """What expressions share that differ only in their parameters. Column k is the k-th name in the text."""
+
+    term: Term
+    is_checked: bool = False
+
+
+@lru_cache(maxsize=1 << 14)
+def column_term(column: int) -> Term:
+    return Term(Formula((LEAF,), (Slot(column, True),)), (Angle.at(column),))
+
+
+def read_expression(expression: ParameterExpression, columns: Mapping[Parameter, int]) -> Term:
+    parameters = [expression] if isinstance(expression, Parameter) else expression.parameters
     for parameter in parameters:
         if parameter not in columns:
             raise QiskitError(
                 f"The parameter '{parameter}' is unbound: a gate's definition uses it, but the circuit does not list "
                 "it. Put it in that gate's params, or compose the definition into the circuit."
             )
-    point = {parameter: 0.2 + 0.6 * (k * 0.618034 % 1) for k, parameter in enumerate(parameters)}
-    names = {parameter: parameter.name for parameter in parameters}
-    printed = expression
-    if not all(map(_is_plain, names.values())):  # a name such as "a + b" must not be read as a sum
-        names = {parameter: f"_{parameter.uuid.hex}" for parameter in parameters}
-        printed = expression.subs({parameter: Parameter(name) for parameter, name in names.items()})
+    if isinstance(expression, Parameter):
+        return column_term(columns[expression])
+    named, printed = {parameter.name: parameter for parameter in parameters}, expression
+    if not all(map(_is_plain, named)):  # a name such as "a + b" must not be read as a sum
+        named = {f"_{parameter.uuid.hex}": parameter for parameter in parameters}
+        printed = expression.subs({parameter: Parameter(name) for name, parameter in named.items()})
+    parts = _PARAMETER.split(str(printed))
     try:
-        formula = _parse(str(printed), {names[parameter]: columns[parameter] for parameter in parameters})
-        found = _value_at(formula, {columns[parameter]: value for parameter, value in point.items()})
-        expected = expression.bind_all(point)
-        if cmath.isclose(found, expected, rel_tol=1e-6, abs_tol=1e-9) or not cmath.isfinite(found * expected):
-            return formula
+        pattern, occurrences = _pattern("$".join(parts[::2])), [named[name] for name in parts[1::2]]
+        pattern.is_checked = pattern.is_checked or _agrees(pattern.term.formula, occurrences, expression)
     except (KeyError, IndexError):
-        pass
-    raise QiskitError(f"Cannot evaluate the expression '{expression!s:.200}' as Qiskit does. Bind it first.")
+        pattern = None
+    if pattern is None or not pattern.is_checked:
+        raise QiskitError(f"Cannot evaluate the expression '{expression!s:.200}' as Qiskit does. Bind it first.")
+
+    (steps, leaves), summands = pattern.term
+    slots = [Slot(columns[parameter], True) for parameter in occurrences]
+    formula = Formula(steps, tuple([slots[leaf.column] if isinstance(leaf, Slot) else leaf for leaf in leaves]))
+    return Term(
+        formula, summands and [Angle(a.scale, tuple([slots[k] for k, _ in a.slots]), a.shift) for a in summands]
+    )
 
 
-def _parse(text: str, columns: Mapping[str, int]) -> Formula:
+@lru_cache(maxsize=256)
+def _pattern(text: str) -> _Pattern:
+    formula = _parse(text)
+    return _Pattern(Term(formula, _as_angles(formula)))
+
+
+def _parse(text: str) -> Formula:
     """By the shunting yard, which needs no recursion: a transpiled circuit's phase is a sum of thousands of terms."""
+    columns = count()  # each $ stands for a parameter
     steps: list[str] = []
     leaves: list[Leaf] = []
     waiting = ["("]  # operators, brackets, and functions, which stand for their own bracket
     after_operand = False
-    for name, called, number, sign in _TOKEN.findall(text + ")"):
-        if called or sign == "(":
-            waiting.append(name or sign)
-        elif not sign:
+    for function, number, sign in _TOKEN.findall(text + ")"):
+        if function or sign == "(":
+            waiting.append(function or sign)
+        elif number or sign == "$":
             constant = complex(0, float(number[:-1])) if number.endswith("i") else float(number or 0)
-            leaves.append(Slot(columns[name], True) if name else constant)
+            leaves.append(constant if number else Slot(next(columns), True))
             steps.append(LEAF)
         elif sign == "-" and not after_operand:
             waiting.append("negative")
@@ -97,7 +128,7 @@ def _parse(text: str, columns: Mapping[str, int]) -> Formula:
                 waiting.append(sign)
             elif (opening := waiting.pop()) != "(":
                 steps.append(opening)
-        after_operand = sign == ")" or not (sign or called)
+        after_operand = bool(number) or sign in (")", "$")
     return Formula(tuple(steps), tuple(leaves))
 
 
@@ -115,10 +146,12 @@ def _run(steps: Sequence[str], leaves: Iterable[Value], functions: Mapping[str, 
     return stack.pop()
 
 
-def _value_at(formula: Formula, point: Mapping[int, float]) -> complex:
-    numbers = np.array([point[leaf.column] if isinstance(leaf, Slot) else leaf for leaf in formula.leaves])
+def _agrees(formula: Formula, occurrences: Sequence[Parameter], expression: ParameterExpression) -> bool:
+    point = {parameter: 0.2 + 0.6 * (k * 0.618034 % 1) for k, parameter in enumerate(expression.parameters)}
+    numbers = np.array([point[occurrences[leaf.column]] if isinstance(leaf, Slot) else leaf for leaf in formula.leaves])
     with np.errstate(all="ignore"):
-        return complex(_run(formula.steps, numbers, _IN_NUMPY | _BINARY))
+        found, expected = complex(_run(formula.steps, numbers, _IN_NUMPY | _BINARY)), expression.bind_all(point)
+    return cmath.isclose(found, expected, rel_tol=1e-6, abs_tol=1e-9) or not cmath.isfinite(found * expected)
 
 
 def evaluate(steps: Sequence[str], leaves: Sequence[Tensor]) -> Tensor:
@@ -130,7 +163,7 @@ class _NoAngleError(Exception):
     """The formula is more than a sum of angles."""
 
 
-def as_angles(formula: Formula) -> list[Angle] | None:
+def _as_angles(formula: Formula) -> list[Angle] | None:
     """Angles that add up to the formula, if there are such. Their slots are the parameters' columns."""
     if not all(isinstance(leaf, Slot) or (isinstance(leaf, float) and cmath.isfinite(leaf)) for leaf in formula.leaves):
         return None
