@@ -59,8 +59,8 @@ def _parquet_batches(file: File, footer: Any, names: list[str], groups: range, p
     # Without a buffer a whole row group is held in memory, which only a remote file's slow reads are worth.
     opened = partial(pq.ParquetFile, metadata=footer, buffer_size=file.is_local << 16, pre_buffer=False)
     with file.path_or_stream() as source, opened(source) as parquet:
-        wanted = [names[k] for k in positions]
-        for batch in parquet.iter_batches(rows, list(groups), wanted, use_threads=file.is_local):
+        wanted = [names[k] for k in positions]  # Arrow's threads share out columns, so a list column gains nothing
+        for batch in parquet.iter_batches(rows, list(groups), wanted, use_threads=file.is_local and len(wanted) > 2):
             yield batch if batch.schema.names == wanted else batch.select(wanted)
 
 
