@@ -185,7 +185,8 @@ def test_memory_is_flat_in_the_files_size(tmp_path, monkeypatch, suffix):
     assert peak(200_000) < small + 1_500_000  # the features grow by 5.8 MB
 
 
-def test_nothing_is_left_on_the_host_or_read_back(parquet):
+def test_nothing_is_left_on_the_host_or_read_back(parquet, monkeypatch):
+    monkeypatch.setenv("QDP_BACKEND", "torch")
     for encoding in ("amplitude", "zz-feature-map", None):
         batches = list(StateLoader(parquet, encoding, label="kind", device="meta"))
         assert {part.device.type for batch in batches for part in batch} == {"meta"}
