@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.torch_modes import on_default_stream, untraced
+from qdp_plugins.torch_modes import in_transform, on_default_stream, untraced
 
 UNPOOLED = 1 << 25  # malloc takes blocks of this many bytes fresh from the system every time
 
@@ -47,7 +47,23 @@ def in_use(device: torch.device, *tables: Tensor) -> None:
 def squares(values: Tensor) -> Tensor:
     if not isinstance(values, Tensor):  # JAX's
         return values.real**2 + values.imag**2
-    return torch.addcmul(values.real.square(), values.imag, values.imag) if values.is_complex() else values.square()
+    if not values.is_complex():
+        return values.square()
+    is_followed = values.requires_grad and torch.is_grad_enabled() and not in_transform()
+    return _Squares.apply(values) if is_followed else torch.addcmul(values.real.square(), values.imag, values.imag)
+
+
+class _Squares(torch.autograd.Function):
+    """Autograd's own way back through the real and imaginary parts takes three times as long."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.save_for_backward(values)
+        return squares(values)
+
+    @staticmethod
+    def backward(ctx: Any, seed: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * (seed + seed)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

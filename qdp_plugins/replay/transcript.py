@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -12,8 +13,7 @@ from qdp_plugins.backends.tensors import in_use
 from qdp_plugins.bridges.frameworks import Array
 from qdp_plugins.program import Program
 from qdp_plugins.simulation import Settings, simulate
-from qdp_plugins.simulation.call import Call
-from qdp_plugins.simulation.signature import find_signature
+from qdp_plugins.simulation.call import Call, find_call
 from qdp_plugins.torch_modes import in_graph
 
 
@@ -53,6 +53,8 @@ class Transcript:
     changes_in_place: bool = False
 
     def play(self, tensors: Sequence[Tensor]) -> Tensor:
+        if self._only_line is not None:
+            return self.lines[0].function(*[tensors[k] for k in self._only_line])[0]
         known = dict(zip(self.inputs, tensors))
         for name, constant in self.constants.items():
             if name.device.type == "cuda":
@@ -61,6 +63,15 @@ class Transcript:
         for line in self.lines:
             known.update(zip(line.results, line.call(known.__getitem__)))
         return known[self.outputs[0]]
+
+    @cached_property
+    def _only_line(self) -> list[int] | None:
+        """The places of the inputs, where all that is left is to simulate those."""
+        line = self.lines[0]
+        if len(self.lines) > 1 or not isinstance(line.function, Simulated) or list(line.results) != self.outputs:
+            return None
+        is_plain = all(isinstance(each, Name) and each in self.inputs for each in line.arguments)
+        return list(map(self.inputs.index, line.arguments)) if is_plain else None
 
 
 @dataclass(eq=False)
@@ -75,7 +86,7 @@ class Simulated:
         if in_graph() or has_torch_function_unary(None):
             return simulate(self.program, values, self.settings)
         if self.call is None:
-            self.call = Call(find_signature(self.program, values), self.settings)
+            self.call = find_call(self.program, values, self.settings)
         return self.call.results(values)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Hashable
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, cast
@@ -57,6 +58,11 @@ def as_complex_dtype(dtype: Any) -> torch.dtype:
     if name not in _COMPLEX:
         raise ValueError(f"States are complex64 or complex128, got {name}. Pass one of those two.")
     return _COMPLEX[name]
+
+
+def circumstances() -> Hashable:
+    """All that can change a target between two calls with the same arguments. Asking costs less than resolving."""
+    return os.environ.get("QDP_BACKEND"), TILE_QUBITS, default_device()
 
 
 def default_device() -> torch.device:

@@ -1,5 +1,6 @@
 """Refuses bad values. Good ones cost one small read-back, and only a failure looks for the row and the rule."""
 
+import cmath
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,6 +14,7 @@ from qdp_plugins.program import Input, Program
 from qdp_plugins.runtime.arrays import as_floats, as_tensor, plain_rows
 from qdp_plugins.simulation.channels import require_channel
 from qdp_plugins.simulation.packing import Layout, Packed
+from qdp_plugins.torch_modes import in_transform
 
 NameRow = Callable[[int], object]
 
@@ -36,6 +38,13 @@ def check_values(layout: Layout, values: Sequence[Array], packed: Packed, name_r
     return True
 
 
+def check_coefficients(program: Program, values: Sequence[Array], results: Sequence[Tensor], name_row: NameRow) -> None:
+    """For results whose angles were good, in place of `check_values`."""
+    if not all(cmath.isfinite(result.detach().sum().item()) for result in results):
+        explain(program, values, name_row)
+        check_results(results, name_row)
+
+
 def check_results(results: Sequence[Tensor], name_row: NameRow) -> None:
     """For values that `check_values` passed."""
     for result in results:
@@ -56,7 +65,7 @@ def explain(program: Program, values: Sequence[Array], name_row: NameRow) -> Non
 
 
 def _plain(tensor: Tensor) -> Tensor:
-    return torch.func.debug_unwrap(tensor).detach()
+    return (torch.func.debug_unwrap(tensor) if in_transform() else tensor).detach()
 
 
 def _witness(each: Input, operand: Tensor) -> Tensor:

@@ -12,14 +12,13 @@ from qdp_plugins.bridges.frameworks import Array, to_host
 from qdp_plugins.bridges.torch.operator import as_node
 from qdp_plugins.program import Program
 from qdp_plugins.runtime.circuit import Circuit
-from qdp_plugins.simulation.call import Call
+from qdp_plugins.simulation.call import find_call
 from qdp_plugins.simulation.channels import with_extras
 from qdp_plugins.simulation.diagnosis import check_values
 from qdp_plugins.simulation.followed import Followed
 from qdp_plugins.simulation.packing import detached_from_caller, find_layout
 from qdp_plugins.simulation.preparation import find_simulation, whole_plan
 from qdp_plugins.simulation.settings import Settings, home_of
-from qdp_plugins.simulation.signature import find_signature
 from qdp_plugins.torch_modes import in_graph, uncompiled, untraced
 
 _DEFAULTS = Settings()
@@ -40,7 +39,7 @@ def simulate(program: Program, values: Sequence[Array], settings: Settings = _DE
     if in_graph():
         return _in_graph(program, values, settings)
 
-    call = Call(find_signature(program, values), settings)
+    call = find_call(program, values, settings)
     framework = call.signature.framework
     if framework == "numpy":
         return [to_host(result) for result in call.results(values)]
@@ -75,7 +74,7 @@ class _Job:
 
     def results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         values = self._values(tensors)
-        return Call(find_signature(self.program, values), self._settings).results(values)
+        return find_call(self.program, values, self._settings).results(values)
 
     def blank_results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         values = self._values(tensors)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from qdp_plugins.bridges.frameworks import Array, framework_of
-from qdp_plugins.simulation.call import Call
-from qdp_plugins.simulation.signature import find_signature
+from qdp_plugins.simulation.call import Call, find_call
 
 
 class Followed:
@@ -33,6 +32,4 @@ class Followed:
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
         """On the tensors' own device."""
         call, values = self.call, self.values(tensors)
-        if not all(tensor.is_cpu for tensor in tensors):
-            call = Call(find_signature(call.layout.program, values), call.settings._replace(dtype=call.target.dtype))
-        return call.results(values)
+        return find_call(call.layout.program, values, call.settings._replace(dtype=call.target.dtype)).results(values)

@@ -81,10 +81,16 @@ class Layout:
 
     def pack(self, values: Sequence[Array], rows: int, device: torch.device) -> Packed:
         """From NumPy and torch values."""
+        return Packed(self.numbers(values, rows, device), self.joined_coefficients(values, device))
+
+    def numbers(self, values: Sequence[Array], rows: int, device: torch.device) -> Numbers:
         per_row = _real(self._joined(self.per_row, values, 1, device))
         shared = _real(self._joined(self.shared, values, 0, device))
         operands = tuple([self._operand(k, values[k], device) for k in self.operands]) if self.operands else ()
-        return Packed(Numbers(rows, per_row, shared, operands), self._joined(self.coefficients, values, 0, device))
+        return Numbers(rows, per_row, shared, operands)
+
+    def joined_coefficients(self, values: Sequence[Array], device: torch.device) -> Tensor | None:
+        return self._joined(self.coefficients, values, 0, device)
 
     def unpack(self, per_row: Tensor | None, shared: Tensor | None, values: Sequence[Array]) -> list[Tensor | None]:
         """From the gradients of packed angles, one for each tensor that they were packed from. None has an encoding."""

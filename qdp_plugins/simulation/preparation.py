@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,17 +21,19 @@ from qdp_plugins.program import Program
 from qdp_plugins.program.measurements import Expectations, PauliSum, Probabilities, State
 from qdp_plugins.program.operations import Channel, Constant, Dynamic, Postselect
 from qdp_plugins.program.traversal import walk
+from qdp_plugins.runtime.circuit import Numbers, Outcome
 from qdp_plugins.runtime.target import Target
 from qdp_plugins.simulation.channels import with_extras
 from qdp_plugins.simulation.density import DensityRoute
 from qdp_plugins.simulation.observables import Observed
 from qdp_plugins.simulation.packing import Layout, Packed
-from qdp_plugins.simulation.pure import Measured, PureRun
+from qdp_plugins.simulation.pure import Measured, PureFound, PureRun
 from qdp_plugins.simulation.queried import QueriedRun, queries
 from qdp_plugins.simulation.readout import Found, Readout
 
 NARROW = 8  # index bits, up to which no route can save more than looking for one costs
 WIDEST_RECYCLED = 13  # past a density matrix this wide, a thin pure state has the better chance
+_NO_NUMBERS = Numbers(1)
 
 Finish = Callable[[Tensor], Tensor]  # from a result to what is kept of it
 
@@ -95,22 +98,21 @@ class Simulation:
         if self.way is None:
             self.readout = Readout(measurements, n, whole_state=True)
             self.way = PureRun(layers, bases, self.readout, len(layout.operands) + len(lowering.extras))  # type: ignore[arg-type]
-        self._places = np.array(layout.coefficient_places, np.int64)
         self.shapes = [ResultShape(reader.shape, reader.is_complex) for reader in self.readout.readers]
         for k, outcomes in self.outcomes.items():
             self.shapes[k] = ResultShape((1 << len(outcomes.records),), False)
         self.largest = max((math.prod(each.shape) << each.is_complex for each in self.shapes), default=0)  # in reals
-        self.table_plan = self._table_plan()
+        self.angle_plan = plan = self._angle_plan()
+        table = plan and Expectations(tuple([PauliSum((word,)) for word in plan.words]))
+        self.is_table = measurements == (table,)  # whether that plan's expectations are the one result as they stand
+        self._coefficient_places = lru_cache(self._find_places)
 
-    def _table_plan(self) -> Plan | None:
-        """The plan, if it reads only plain angles and its expectations are the one result as they stand."""
-        way, program = self.way, self.layout.program
-        if not isinstance(way, PureRun) or way.first is not None or way.plan.states or self.lowering.extras:
+    def _angle_plan(self) -> Plan | None:
+        """The one plan of the whole run, if it reads only plain angles and `read` can do the rest."""
+        way = self.way
+        if not isinstance(way, PureRun) or way.first or any(way.bases) or self.lowering.extras or self.outcomes:
             return None
-        if any(each.kind != "angles" or each.encoding for each in program.inputs):
-            return None
-        table = Expectations(tuple([PauliSum((word,)) for word in way.plan.words]))
-        return way.plan if made_static(program).deferred.program.measurements == (table,) else None
+        return None if any(each.is_operand or each.encoding for each in self.layout.program.inputs) else way.plan
 
     def _by_routes(
         self, static: Static, layers: Sequence[Lowered], bases: dict, rows: int, device: torch.device
@@ -136,19 +138,34 @@ class Simulation:
         """The results have the rows first. `finish` sees each as soon as it is read, a chunk of rows at a time."""
         assert self.way is not None
         numbers, readers = with_extras(packed.numbers, self.lowering.extras, target.device), self.readout.readers
-        library = library_of(numbers.shared)
-
-        def coefficients(columns: Sequence[int]) -> Tensor:
-            assert packed.coefficients is not None
-            return library.take(library.cast(packed.coefficients, device=target.device), self._places.take(columns))
-
-        observed = Observed(coefficients, numbers.operands, target, library)
+        observed = self._observed(packed.coefficients, numbers, target)
 
         def read(found: Found) -> list[Tensor]:
             results = (reader.read(found, observed) for reader in readers)
             return list(results if finish is None else map(finish, results))
 
         return self.way.run(numbers, target, read, spare_states)
+
+    def read(self, outcome: Outcome, coefficients: Tensor | None, target: Target) -> list[Tensor]:
+        """The results, from the outcome of the `angle_plan`."""
+        found, observed = PureFound(outcome, {}, _NO_NUMBERS, target), self._observed(coefficients, _NO_NUMBERS, target)
+        return [reader.read(found, observed) for reader in self.readout.readers]
+
+    def _observed(self, packed: Tensor | None, numbers: Numbers, target: Target) -> Observed:
+        library = library_of(numbers.shared)
+
+        def coefficients(columns: Sequence[int]) -> Tensor:
+            assert packed is not None
+            whole, places = library.cast(packed, device=target.device), self._coefficient_places(tuple(columns))
+            return whole if places is None else library.take(whole, places)
+
+        return Observed(coefficients, numbers.operands, target, library)
+
+    def _find_places(self, columns: tuple[int, ...]) -> np.ndarray | None:
+        """Where these columns are among the packed coefficients. None if they are all of those, in order."""
+        every = self.layout.coefficient_places
+        places = [every[column] for column in columns]
+        return None if places == list(range(max(every) + 1)) else np.array(places, np.int64)
 
 
 _simulation = plan_cache(Simulation)

@@ -72,13 +72,13 @@ class PureRun:
         circuit = Circuit(self.plan, numbers.rows, numbers.per_row, numbers.shared, operands)
 
         def measure(outcome: Outcome) -> Sequence[Tensor]:
-            return read(_Found(outcome, self.bases, numbers, target))
+            return read(PureFound(outcome, self.bases, numbers, target))
 
         spare_states += self.readout.spare_states or 0
         return Measured(library.measure_in_chunks(circuit, target, measure, spare_states), kept)
 
 
-class _Found:
+class PureFound:
     def __init__(self, outcome: Outcome, bases: Mapping[Basis, Continuation], numbers: Numbers, target: Target) -> None:
         self._states, self.expectations = outcome
         self._bases, self._numbers, self._target = bases, numbers, target

@@ -1,8 +1,8 @@
 """What follows from the types and shapes of a call's values, worked out once for all the calls that share them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,12 +23,13 @@ class Signature(NamedTuple):
     precision: torch.dtype  # unless the settings name one
     has_numpy_arrays: bool
     is_tidy: bool  # whether every tensor is of real floats, and at home
+    calls: dict[Hashable, Any]  # those made of it so far
 
 
 def find_signature(program: Program, values: Sequence[Array]) -> Signature:
     """This runs on every call."""
     kinds = [
-        (value.shape, value.dtype, value.device)
+        (value.shape, value.dtype, value.device, value.layout)
         if isinstance(value, Tensor)
         else (type(value), getattr(value, "shape", None), getattr(value, "dtype", None))
         for value in values
@@ -56,5 +57,9 @@ def _signature(program: Program, values: Sequence[Array]) -> Signature:
         home,
         Settings().precision(program, values),
         any(isinstance(value, np.ndarray) for value in values),
-        all(tensor.is_floating_point() and tensor.device == home for tensor in tensors),
+        all(
+            tensor.is_floating_point() and tensor.layout is torch.strided and tensor.device == home
+            for tensor in tensors
+        ),
+        {},
     )

@@ -22,13 +22,12 @@ from qdp_plugins.program.measurements import Entropy, MutualInformation, Probabi
 from qdp_plugins.program.operations import Apply, Constant, Matrix, Operation
 from qdp_plugins.runtime.memory import TooLargeError
 from qdp_plugins.simulation import traced_packing
-from qdp_plugins.simulation.call import Call
+from qdp_plugins.simulation.call import Call, find_call
 from qdp_plugins.simulation.density import DensityRoute
 from qdp_plugins.simulation.followed import Followed
 from qdp_plugins.simulation.outcomes import spread_probabilities
 from qdp_plugins.simulation.preparation import made_static
 from qdp_plugins.simulation.queried import QueriedRun
-from qdp_plugins.simulation.signature import find_signature
 
 NARROW_INDEX_BITS = 30  # what JAX can index without its 64-bit mode
 
@@ -67,7 +66,7 @@ class _Simulated(Node):
             if key not in done:
                 done[key] = _as_rows(values[k], axis_of.get(k), k in batched, size, call.rows)
         values = [done[keys[k]] if k in keys else value for k, value in enumerate(values)]
-        folded = Call(find_signature(program, values), call.settings._replace(dtype=call.target.dtype))
+        folded = find_call(program, values, call.settings._replace(dtype=call.target.dtype))
         results = simulate_traced(folded, values)
         return [each.reshape(size, *shape.shape) for each, shape in zip(results, self.shapes)], [0] * len(results)
 

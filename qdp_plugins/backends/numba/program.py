@@ -52,7 +52,11 @@ def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _addresses(tensors: Sequence[Tensor | None]) -> list[int]:
+def layouts_of(tensors: Sequence[Tensor | None]) -> list[Layout | None]:
+    return [None if tensor is None else Layout(_name(tensor.dtype), tensor.shape) for tensor in tensors]
+
+
+def addresses(tensors: Sequence[Tensor | None]) -> list[int]:
     return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
 
 
@@ -116,8 +120,7 @@ class Fused(Program):
     def launch_for(self, rows: int, tensors: Sequence[Tensor | None], direction: Forward | Backward) -> Launch:
         key = rows, direction, *[None if tensor is None else (tensor.dtype, tensor.shape) for tensor in tensors]
         if (launch := self._launches.get(key)) is None:
-            layouts = [None if tensor is None else Layout(_name(tensor.dtype), tensor.shape) for tensor in tensors]
-            _remember(self._launches, key, launch := self.launch(rows, layouts, direction))
+            _remember(self._launches, key, launch := self.launch(rows, layouts_of(tensors), direction))
         return launch
 
     def forward(self, numbers: Numbers, state: Tensor | None, keep: bool) -> Outcome:
@@ -125,7 +128,7 @@ class Fused(Program):
         tensors = [None if tensor is None else tensor.contiguous() for tensor in numbers.flat]
         states = empty(rows, self.size, self.dtype, CPU) if writes else None
         expectations = torch.empty(rows, words, dtype=self.real, device=CPU) if words else None
-        self.launch_for(rows, tensors, _FORWARD[writes])(_addresses([*tensors, state, states, expectations]))
+        self.launch_for(rows, tensors, _FORWARD[writes])(addresses([*tensors, state, states, expectations]))
         return Outcome(state if keep and self.is_idle else states, expectations)
 
     def backward(self, numbers: Numbers, trail: Trail, sums: Sums, carry: bool) -> None:
@@ -145,7 +148,7 @@ class Fused(Program):
             trail.state = state if self.lossy or self.is_idle else empty(rows, self.size, self.dtype, CPU)
             trail.cotangent, trail.weights = empty(rows, self.size, self.dtype, CPU), None
         buffers = [*tensors, start, final, cotangent, weights, trail.state, trail.cotangent, *gradients]
-        self.launch_for(rows, tensors, direction)(_addresses(buffers))
+        self.launch_for(rows, tensors, direction)(addresses(buffers))
         for place, (gradient, tensor) in enumerate(zip(gradients, tensors)):
             if gradient is not None and tensor is not None:
                 sums.add(place, gradient.sum_to_size(tensor.shape) if place == loaded else gradient)
