@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.api.binding import bind
+from qdp_plugins.api.direct import encode_directly
 from qdp_plugins.bridges.torch.execution import compute_states
 from qdp_plugins.bridges.torch.operator import as_node
 from qdp_plugins.encodings import as_rows, check_features, count_qubits
@@ -91,6 +92,8 @@ def encode_on(
     validate: bool,
     options: dict[str, Any],
 ) -> Tensor:
+    if not options and (states := encode_directly(target, features, encoding, num_qubits, bit_order)) is not None:
+        return states
     features, batched = as_rows(features, encoding, num_qubits)
     if isinstance(encoding, str) and (options or features.shape[1] > memory.MAX_QUBITS):
         _require_room(len(features), count_qubits(encoding, features.shape[1], num_qubits), target)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,9 @@ class Launch:
             self.parts = min(worthwhile, (slab << outer) // code.lanes)
             self.rounds = 2 + -(-rows // slab) * len(code.phases)
         else:
-            slab = min(-(-rows // worthwhile), 1 << max(0, SLAB_QUBITS - num_qubits))
+            cached = 1 << max(0, SLAB_QUBITS - num_qubits)
+            together = together if code.cycles_by_group else min(code.lanes, -(-rows // 2))  # for a product's halves
+            slab = min(-(-rows // worthwhile), cached)
             slab = -(-slab // together) * together
             self.parts = min(MOST_PARTS, -(-rows // slab))
             self.rounds = 2 + -(-rows // (slab * self.parts))
@@ -102,21 +105,20 @@ class Launch:
 
     def __call__(self, buffers: Sequence[int]) -> bool:
         """Takes the buffers' addresses, and returns whether a row was bad."""
-        workers = self.workers()
+        workers = 1 if self.seconds < threads.WORTHWHILE else self.workers()
         size = self.fixed_bytes + workers * self.worker_bytes
         scratch = _borrow(size)
         self.pack.pack_into(scratch.memory, 0, *buffers)
         if workers == 1 and self.seconds < threads.LONGEST_CALL:
             is_bad = self.entry(self.address, _KERNELS, scratch.address, 0, 0, self.rounds, 0, self.parts)
         else:
-
-            def run(worker: int, number: int, first: int, end: int) -> int:
-                return self.entry(self.address, _KERNELS, scratch.address, worker, number, number + 1, first, end)
-
-            is_bad = threads.share_out(run, self.rounds, self.parts, self.seconds, workers)
+            is_bad = threads.share_out(partial(self._run, scratch), self.rounds, self.parts, self.seconds, workers)
         if size <= POOLED_BYTES:
             _pool.append(scratch)
-        return bool(is_bad)
+        return is_bad != 0
+
+    def _run(self, scratch: Scratch, worker: int, number: int, first: int, end: int) -> int:
+        return self.entry(self.address, _KERNELS, scratch.address, worker, number, number + 1, first, end)
 
 
 def _borrow(size: int) -> Scratch:

@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 from qdp_plugins.backends import FIRST_OPERAND, PER_ROW, SHARED
 from qdp_plugins.backends.numba.code import ITEM_BYTES, Array, Code, Home, Need
-from qdp_plugins.backends.numba.kernels import loads, sums
+from qdp_plugins.backends.numba.kernels import loads, products, sums
 from qdp_plugins.backends.numba.steps import Port
 from qdp_plugins.backends.numba.sweeps import Ports, SweepRecords
 from qdp_plugins.layers import Dense, Load
 from qdp_plugins.planning import tables
 from qdp_plugins.planning.checkpoints import retrace
 from qdp_plugins.planning.schedule import Sweep
+from qdp_plugins.planning.steps import Product
 
+HALVED_QUBITS, LOW_QUBITS = 8, 9  # a product state this wide is made from two halves, the low one at most so wide
 CHECKPOINT_QUBITS = 21  # lossy sweeps' states are all kept while they hold this many qubits' worth of amplitudes
 
 
@@ -123,6 +125,25 @@ class _Phases:
     def _records(self, sweep: Sweep, ports: Ports) -> SweepRecords:
         return SweepRecords(self.code, sweep, self.job.num_qubits, ports)
 
+    def _advance(self, sweep: Sweep, ports: Ports, source: int | None, target: int | None) -> None:
+        code, n = self.code, self.job.num_qubits
+        if not (
+            len(sweep.steps) == 1 and isinstance(step := sweep.steps[0], Product) and target and n >= HALVED_QUBITS
+        ):
+            code.phases.append([self._records(sweep, ports).forward(source, target)])
+            return
+        low, halves, records, before = min(LOW_QUBITS, n - n // 2), [], [], code.cycles_by_group
+        for first, count in (0, low), (low, n - low):
+            chains = {q - first: chain for q, chain in step.chains.items() if first <= q < first + count}
+            half = Product(chains, step.hadamards >> first & (1 << count) - 1)
+            halves.append(code.region(Need(Home.SLAB, 2 * ITEM_BYTES[code.real] << count, by_row=True)))
+            small = Sweep((1 << min(count, LOW_QUBITS)) - 1, None, (half,))
+            records.append(SweepRecords(code, small, count, ports).forward(None, halves[-1]))
+        words = products.Halves(halves[0], halves[1], target, low, n - low)
+        code.phases += [records, [code.record(products.write_outer_product, words)]]
+        code.cycles_by_row += (code.cycles_by_group - before + (5 << n)) // code.lanes
+        code.cycles_by_group = before
+
     def forward(self, direction: Forward) -> None:
         job, code, ports = self.job, self.code, self.ports
         if job.words:
@@ -146,7 +167,8 @@ class _Phases:
         if job.load is not None:
             assert states[0] is not None
             self._load(job.load, states[0])
-        code.phases += [[self._records(s, ports).forward(*states[k : k + 2])] for k, s in enumerate(job.sweeps)]
+        for k, sweep in enumerate(job.sweeps):
+            self._advance(sweep, ports, states[k], states[k + 1])
         if job.readings:
             code.phases.append([self._records(sweep, ports).forward(states[-1], None) for sweep in job.readings])
 
@@ -197,7 +219,7 @@ class _Phases:
                 cotangent = self._undo_readings(ports, state, cotangent, self._given(5) if carries else self._take())
             elif not visit.backward:
                 made = self._next(state, visit.frees, step)
-                code.phases.append([self._records(step, self.ports).forward(state, made)])
+                self._advance(step, self.ports, state, made)
             else:
                 if carries:
                     made, before = self._given(4, not any(lossy[:final])), self._given(5)

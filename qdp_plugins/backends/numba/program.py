@@ -25,7 +25,7 @@ from qdp_plugins.planning.schedule import Sweep, Tiling, schedule
 
 CPU = torch.device("cpu")
 KEPT = 16  # tables for each program, of those fitted to a number of rows and of those not yet
-WIDE_TILE = 10  # qubits. A wide state's tiles and their cotangents then take a quarter of a second-level cache.
+WIDE_TILES = 10, 11, 12  # qubits. At 12, the lanes' tiles and their cotangents fill a second-level cache of 1 MiB.
 LEAST_TILE = 8
 MOST_LOSSY = 12  # matrices in a sweep, each of which takes a tile of its own in the backward pass
 REALS = {"complex64": "float32", "complex128": "float64"}
@@ -83,7 +83,9 @@ class Fused(Program):
         spare = max(0, lanes.bit_length() - 1 - (rows - 1).bit_length())  # bits of the lanes that rows leave over
         if spare <= 1 and n <= self.tile_qubits - 2 * self.lossy and not self.block.is_product:
             return Tiling(n, contiguous, lossy=MOST_LOSSY)
-        tile = min(n, self.tile_qubits, LEAST_TILE if self.block.is_product else WIDE_TILE, max(n - spare, LEAST_TILE))
+        # The smallest tile that takes a layer of gates through the state in the fewest sweeps.
+        wide = min(WIDE_TILES[: 1 if self.lossy else None], key=lambda size: -((size - n) // (size - contiguous)))
+        tile = min(n, self.tile_qubits, LEAST_TILE if self.block.is_product else wide, max(n - spare, LEAST_TILE))
         return Tiling(tile, contiguous, lossy=MOST_LOSSY)
 
     def _job(self, tiling: Tiling) -> Job:

@@ -11,7 +11,7 @@ from qdp_plugins.backends.numba.angles import Angles
 from qdp_plugins.backends.numba.code import Array, Code
 from qdp_plugins.backends.numba.kernels import diagonals, gates, matrices, parities, rotations, tiles
 from qdp_plugins.backends.numba.kernels.common import RUN
-from qdp_plugins.backends.numba.kernels.work import LANE
+from qdp_plugins.backends.numba.kernels.work import LANE, Variant
 from qdp_plugins.layers import Angle, Dense, Exchange, mask_of, qubits_of
 from qdp_plugins.layers.bits import combine, place_bits
 from qdp_plugins.layers.gates import support
@@ -57,7 +57,7 @@ class Steps:
         self.tables: dict[int, tuple[int, int]] = {}  # where each shared diagonal's cosines and sines are, by its id
         self.phase_count = 0
 
-    def add(self, kernel: Callable[..., None], words: Iterable[int], cycles: int = 0, variant: int | str = 0) -> None:
+    def add(self, kernel: Callable[..., None], words: Iterable[int], cycles: int = 0, variant: Variant = 0) -> None:
         self.each.append(self.code.record(kernel, words, variant))
         self.code.cycles_by_group += 50 + cycles
 

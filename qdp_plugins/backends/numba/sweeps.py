@@ -1,6 +1,8 @@
 """A sweep as records: reading the tiles, taking them through the steps or back, and writing them."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple, assert_never
 
 from qdp_plugins.backends.numba.angles import Angles
@@ -16,6 +18,7 @@ from qdp_plugins.planning.schedule import Sweep
 from qdp_plugins.planning.steps import Diagonal, Gates, Hadamards, Measure, Move, Product, Rotations, TileStep
 from qdp_plugins.planning.tables import PER_ROW, SHARED
 
+LEAD, LEAD_QUBITS = 4, 10  # blocks of states this wide are fetched so many visits ahead
 SET_BITS = 5  # a first-level cache has a set for each of this many low bits of an amplitude's place
 
 
@@ -49,6 +52,18 @@ def _angles_of(step: TileStep) -> Sequence[Angle]:
     return []
 
 
+def _basis(preferred: Sequence[int], mask: int) -> list[int]:
+    """Of the indices within the mask, starting with what the preferred ones have there."""
+    chosen: dict[int, int] = {}  # by their top bit
+    for vector in [*preferred, *(1 << qubit for qubit in qubits_of(mask))]:
+        vector &= mask
+        while vector.bit_length() in chosen:
+            vector ^= chosen[vector.bit_length()]
+        if vector:
+            chosen[vector.bit_length()] = vector
+    return list(chosen.values())
+
+
 class SweepRecords:
     """Regions of states are given by their numbers. None stands for one that is not there, or not wanted."""
 
@@ -58,6 +73,7 @@ class SweepRecords:
         self.steps = Steps(code, self.angles, sweep.qubits)
         self.size = 2 << sweep.qubits.bit_count()  # of a tile, in vectors
         self.frames = self._frames()
+        self.line = self._line()
 
     def _frames(self) -> list[Frame]:
         """Before each step, and after the last. That one is skewed, so that far strides fall into different sets."""
@@ -173,37 +189,34 @@ class SweepRecords:
                 steps.gather(layer, port, backward)
             steps.matrix(layer, Frame(frame.start ^ frame.other, frame.directions))
 
-    def _in_pieces(self, source: Affine | None) -> int:
-        """How many low qubits' amplitudes stay side by side: as many as fill a vector, or else none."""
-        count = self.code.lane_bits - 1
-        lowest = (1 << count) - 1
-        if self.sweep.qubits & lowest != lowest:
-            return 0
-        parts = [] if source is None else [source.offset, *(c ^ 1 << q for q, c in enumerate(source.columns))]
-        return 0 if any(parts[1 : count + 1]) or any(part & lowest for part in parts) else count
+    def _line(self) -> list[int]:
+        """The indices that the source keeps side by side in a vector's worth of memory, by their directions."""
+        count, source = self.code.lane_bits - 1, self.sweep.source
+        return [1 << k for k in range(count)] if source is None else list(source.inverse().columns[:count])
 
     def _transfer(self, region: int, frame: Frame, source: Affine | None, writes: bool = False) -> None:
-        low, qubits, steps = self._in_pieces(source), self.steps.qubits, self.steps
-        directions = [frame.directions[qubit] for qubit in qubits]
-        indices = [2 * (1 << qubit if source is None else source.columns[qubit]) for qubit in qubits[low:]]
-        places = PLAIN if source is None else SOURCE, frame.start, self.code.add(directions[:low])
-        words = tiles.Transfer(region, *places, 1 << len(indices), steps.walk(directions[low:]), steps.walk(indices))
-        steps.add(tiles.write_tiles if writes else tiles.read_tiles, words, self.size * (4 if low else 8), low)
+        """A block and the lanes together cover whole cache lines, even if each lane has only a bit of each."""
+        steps, count, tile = self.steps, self.code.lane_bits - 1, self.sweep.qubits
+        order = [1 << qubit for qubit in steps.qubits]
+        indices, others = order, 0
+        if source is not None:
+            order = _basis(self.line, tile)
+            indices = [combine(source.columns, vector) for vector in order]
+            others = reduce(or_, (combine(source.columns, v) for v in self._outer_directions()), source.offset)
+        count *= len(order) >= count
+        is_one_piece = indices[:count] == [1 << k for k in range(count)]
+        is_one_piece = is_one_piece and not reduce(or_, indices[count:], others) & (1 << count) - 1
+        directions = [combine(frame.directions, vector) for vector in order]
+        block = self.code.add(word for k in range(count) for word in (directions[k], 2 * indices[k]))
+        walks = steps.walk(directions[count:]), steps.walk(2 * index for index in indices[count:])
+        starts, lead = PLAIN if source is None else SOURCE, LEAD * (self.num_qubits >= LEAD_QUBITS)
+        words = tiles.Transfer(region, starts, frame.start, block, 1 << len(order) - count, *walks, lead)
+        kernel = tiles.write_tiles if writes else tiles.read_tiles
+        steps.add(kernel, words, self.size * (4 if is_one_piece else 8), (count, is_one_piece))
 
     def _outer_directions(self) -> list[int]:
-        """What each bit of a tile's number adds to its index. Lanes get tiles that share the source's cache lines."""
-        outer, source = (1 << self.num_qubits) - 1 & ~self.sweep.qubits, self.sweep.source
-        candidates = [1 << qubit for qubit in qubits_of(outer)]
-        if source is None or self._in_pieces(source):
-            return candidates
-        chosen: dict[int, int] = {}  # by their top bit
-        for vector in [*source.inverse().columns[: self.code.lane_bits - 1], *candidates]:
-            vector &= outer
-            while vector.bit_length() in chosen:
-                vector ^= chosen[vector.bit_length()]
-            if vector:
-                chosen[vector.bit_length()] = vector
-        return list(chosen.values())
+        """What each bit of a tile's number adds to its index. The lowest bits are the lanes'."""
+        return _basis(self.line, (1 << self.num_qubits) - 1 & ~self.sweep.qubits)
 
     def _finish(self) -> int:
         code, steps, source = self.code, self.steps, self.sweep.source

@@ -190,6 +190,13 @@ class Span:
         value = value.to(self.kind._replace(lanes=value.kind.lanes))
         self.address.builder.store(value.llvm, self._pointer(index, value.kind), align=self.kind.bits // 8)
 
+    def prefetch(self, index: Value) -> None:
+        builder, address = self.address.builder, self.address + index * (self.kind.bits // 8)
+        pointer = builder.inttoptr(address.llvm, cgutils.voidptr_t)
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [pointer, I32(1), I32(3), I32(1)])  # data to write, into every level of the cache
+
     def __getitem__(self, index: Value | int) -> Value:
         return self.load(index, self.kind.lanes)
 

@@ -1,6 +1,7 @@
 """Between states in memory, where a row's amplitudes lie side by side, and tiles, where the lanes' do.
 
-The variant is the number of low qubits whose amplitudes move as one piece: none, or as many as fill a vector.
+A block of a few directions' amplitudes moves at once. The variant says how many directions, which is none or as many as
+fill a vector, and whether the block lies in one piece in memory.
 """
 
 from typing import NamedTuple
@@ -15,10 +16,11 @@ class Transfer(NamedTuple):
     states: int  # a region
     starts: int  # PLAIN or SOURCE
     start: int  # in the tiles
-    directions: int  # of the low qubits, in the tiles
+    block: int  # where its directions are listed: each in the tiles, and in the states
     size: int
     tile_walk: int
     state_walk: int
+    lead: int  # visits by which to fetch cache lines ahead, if at all. No prefetcher foresees these walks.
 
 
 class Range(NamedTuple):
@@ -44,44 +46,65 @@ def _joined(pieces: list[Value]) -> Value:
     return first.shuffled(range(2 * first.kind.lanes), second)
 
 
-@unrolled
-def _places(work: Work, step: Transfer) -> tuple[list[Value], list[Value | int]]:
-    """Where each lane's tile starts in the states, and where the low qubits' amplitudes lie in the tiles."""
-    low = [work.table[step.directions + k] for k in range(work.flavour.variant)]
-    return [2 * start for start in work.each_lane(step.starts)], corners(low)
+class _Places(NamedTuple):
+    starts: tuple[Value, ...]  # of each lane's tile, in the states
+    pieces: tuple[Value, ...]  # of a block, from there
+    offsets: tuple[Value, ...]  # of a block's amplitudes, in the tiles
 
 
 @unrolled
-def _read(states: Span, index: Value, tiles: Span, at: Value, places: tuple[tuple[Value, ...], ...]) -> None:
-    (starts, offsets), lanes = places, tiles.kind.lanes
-    pieces = [states.load(start ^ index, 2 * len(offsets)) for start in starts]
+def _places(work: Work, step: Transfer) -> _Places:
+    count, is_one_piece = work.flavour.variant
+    in_tiles, in_states = ([work.table[step.block + 2 * k + side] for k in range(count)] for side in range(2))
+    starts = [2 * start for start in work.each_lane(step.starts)]
+    return _Places(starts, corners([] if is_one_piece else in_states), corners(in_tiles))
+
+
+@unrolled
+def _read(states: Span, index: Value, tiles: Span, at: Value, places: _Places) -> None:
+    (starts, pieces, offsets), lanes = places, tiles.kind.lanes
+    width = 2 * len(offsets) // len(pieces)
+    blocks = [_joined([states.load(start ^ index ^ piece, width) for piece in pieces]) for start in starts]
     if len(offsets) > 1:
-        parts = _transposed(pieces)
+        parts = _transposed(blocks)
     else:
-        first, second = _joined(pieces[: lanes // 2]), _joined(pieces[lanes // 2 :])
+        first, second = _joined(blocks[: lanes // 2]), _joined(blocks[lanes // 2 :])
         parts = [first.shuffled(range(part, 2 * lanes, 2), second) for part in range(2)]
     for k, part in enumerate(parts):
         tiles[(at ^ offsets[k // 2]) + k % 2] = part
 
 
 @unrolled
-def _write(states: Span, index: Value, tiles: Span, at: Value, places: tuple[tuple[Value, ...], ...]) -> None:
-    (starts, offsets), lanes = places, tiles.kind.lanes
-    parts = [tiles[(at ^ offset) + part] for offset in offsets for part in range(2)]
+def _write(states: Span, index: Value, tiles: Span, at: Value, places: _Places) -> None:
+    (starts, pieces, offsets), lanes = places, tiles.kind.lanes
+    width, parts = 2 * len(offsets) // len(pieces), [tiles[(at ^ offset) + k] for offset in offsets for k in range(2)]
     if len(offsets) > 1:
-        pieces = _transposed(parts)
+        blocks = _transposed(parts)
     else:
         both = parts[0].shuffled([lane + lanes * part for lane in range(lanes) for part in range(2)], parts[1])
-        pieces = [both.shuffled([2 * lane, 2 * lane + 1]) for lane in range(lanes)]
-    for start, piece in zip(starts, pieces):
-        states.store(start ^ index, piece)
+        blocks = [both.shuffled([2 * lane, 2 * lane + 1]) for lane in range(lanes)]
+    for start, block in zip(starts, blocks):
+        for k, piece in enumerate(pieces):
+            states.store(start ^ index ^ piece, block.shuffled(range(k * width, (k + 1) * width)))
+
+
+@unrolled
+def _fetch(states: Span, step: Transfer, table: Span, k: Value, places: _Places, index: Value) -> Value:
+    for start in places.starts:
+        states.prefetch(start ^ index)
+    return index ^ stride(table, step.state_walk, k & step.size - 1)
 
 
 def read_tiles(work: Work, at: int) -> None:
     table, tiles = work.table, work.tiles
     step = read(Transfer, table, at)
     states, places, index, position = reals(work, step.states), _places(work, step), 0, step.start
+    ahead = 0
+    for k in range(step.lead):
+        ahead ^= stride(table, step.state_walk, k & step.size - 1)
     for k in range(step.size):
+        if step.lead:
+            ahead = _fetch(states, step, table, k + step.lead, places, ahead)
         _read(states, index, tiles, position, places)
         index ^= stride(table, step.state_walk, k)
         position ^= stride(table, step.tile_walk, k)
@@ -91,7 +114,12 @@ def write_tiles(work: Work, at: int) -> None:
     table, tiles = work.table, work.tiles
     step = read(Transfer, table, at)
     states, places, index, position = reals(work, step.states), _places(work, step), 0, step.start
+    ahead = 0
+    for k in range(step.lead):
+        ahead ^= stride(table, step.state_walk, k & step.size - 1)
     for k in range(step.size):
+        if step.lead:
+            ahead = _fetch(states, step, table, k + step.lead, places, ahead)
         _write(states, index, tiles, position, places)
         index ^= stride(table, step.state_walk, k)
         position ^= stride(table, step.tile_walk, k)

@@ -40,11 +40,14 @@ def lanes_of(real: str) -> int:
     return 8 * VECTOR_BYTES // Kind(real).bits
 
 
+Variant = int | str | tuple[int | str, ...]
+
+
 class Flavour(NamedTuple):
     """What a kernel is compiled for."""
 
     real: str
-    variant: int | str | tuple[str, ...] = 0
+    variant: Variant = 0
 
 
 @dataclass
