@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from qdp_plugins.passes.actions import Action
 from qdp_plugins.routes import costs
-from qdp_plugins.routes.contraction import plan_contraction
+from qdp_plugins.routes.contraction import has_thick_patch, plan_contraction
 from qdp_plugins.routes.contraction.nodes import MOST_INDICES
 from qdp_plugins.routes.grouping import Batch, Group, batched, joined, merged
 from qdp_plugins.routes.parts import Parts
@@ -36,6 +36,10 @@ class Search(NamedTuple):
         """None if nothing can hold them."""
         depth, on_states = self.parts.light_cones.depth, self.on_states(groups)
         budget = costs.LONGEST * self.workload.rows
+        widest = max((group.cone for group in groups), key=lambda cone: cone.width)
+        is_wide = widest.width > self.room.qubits
+        if is_wide and has_thick_patch(self.parts.light_cones.inside(widest), self.workload, MOST_INDICES):
+            return None
         if self.forced:
             return self._apart(on_states, budget)
         estimate = sum(self.workload.state(cone.width, depth * cone.width) for cone, _ in on_states)

@@ -4,7 +4,7 @@ Every index is one bit. Tensors are complex128 whatever the target's precision: 
 neither TF32 nor autocast touches double precision.
 """
 
-from qdp_plugins.routes.contraction.measuring import ContractionRoute, plan_contraction
+from qdp_plugins.routes.contraction.measuring import ContractionRoute, has_thick_patch, plan_contraction
 from qdp_plugins.routes.contraction.overlaps import Overlaps, plan_overlaps
 
-__all__ = ["ContractionRoute", "Overlaps", "plan_contraction", "plan_overlaps"]
+__all__ = ["ContractionRoute", "Overlaps", "has_thick_patch", "plan_contraction", "plan_overlaps"]

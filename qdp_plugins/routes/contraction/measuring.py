@@ -98,7 +98,7 @@ def plan_contraction(
     # The environments keep about one of the largest tensors for each measured qubit.
     measured = max(1, (query.measured.x | query.measured.z).bit_count())
     for_patches = min(limit, (row_bytes // torch.complex128.itemsize // measured).bit_length())
-    if any(_Sandwich(Query(0, ()), patch).close(for_patches, workload) is None for patch in patches(actions)):
+    if has_thick_patch(actions, workload, for_patches):
         return None
     sandwich = _Sandwich(query, actions)
     if (root := sandwich.close(limit, workload)) is None:
@@ -107,6 +107,12 @@ def plan_contraction(
     evaluation = Evaluation([*sandwich.sites, *sandwich.names], results)
     route = ContractionRoute(query, sandwich, evaluation)
     return route if evaluation.most_indices <= limit and route.row_bytes(traced=False) <= row_bytes else None
+
+
+def has_thick_patch(actions: Sequence[Action], workload: Workload, limit: int) -> bool:
+    """A quick sign that a large circuit cannot be contracted."""
+    held = ([action for action in patch if Ket.can_hold(action, limit)] for patch in patches(actions))
+    return any(_Sandwich(Query(0, ()), patch).close(limit, workload) is None for patch in held if patch)
 
 
 class _Sandwich:

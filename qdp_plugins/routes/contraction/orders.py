@@ -86,7 +86,7 @@ def patches(actions: Sequence[Action]) -> Iterator[list[Action]]:
     line = along_couplings(actions) if len(actions) > count else []
     while len(actions) > count:
         near = set(line[:qubits])
-        yield list(islice((action for action in actions if near.issuperset(action.qubits)), count))
+        yield list(islice((action for action in actions if action.qubits and near.issuperset(action.qubits)), count))
         qubits, count = 3 * qubits, 6 * count
 
 

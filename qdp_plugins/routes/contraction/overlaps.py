@@ -60,7 +60,7 @@ def plan_overlaps(
     """None if a tensor would have more than `limit` indices."""
     if not all(Ket.can_hold(action, limit) for side in (bra, ket) for action in side):
         return None
-    if any(_planned(0, patch, patch, workload, limit) is None for patch in patches(ket)):
+    if any(_planned(0, patch, patch, workload, limit) is None for patch in patches(ket) if patch):
         return None
     return _planned(num_qubits, bra, ket, workload, limit)
 
