@@ -5,7 +5,6 @@ Cotangents follow those two frameworks, whose complex gradients are the conjugat
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -100,8 +99,8 @@ class Unstacking:
             groups.setdefault((array.shape, array.dtype) if array.ndim < 2 else k, []).append(k)
         return Unstacking(function, list(groups.values()))
 
-    def stacks(self, arrays: Sequence[Any], xp: ModuleType) -> list[Any]:
-        return [xp.stack([arrays[k] for k in group], -1) if group[1:] else arrays[group[0]] for group in self.groups]
+    def stacks(self, arrays: Sequence[Any], stack: Callable[[list[Any]], Any]) -> list[Any]:
+        return [stack([arrays[k] for k in group]) if group[1:] else arrays[group[0]] for group in self.groups]
 
     def __call__(self, *stacks: Tensor) -> Sequence[Tensor]:
         tensors: dict[int, Tensor] = {}

@@ -141,6 +141,16 @@ def _inverse(layer: Layer) -> Layer:
     raise ValueError("A Load fixes one column of a unitary, so it has no inverse.")
 
 
+def fourier_layers(fourier: Fourier) -> list[Layer]:
+    """The textbook circuit. The transform's matrix is symmetric, so negating the angles inverts it."""
+    qubits, sign = fourier.qubits, -1.0 if fourier.inverse else 1.0
+    layers: list[Layer] = []
+    for high in reversed(range(len(qubits))):
+        layers.append(hadamards([qubits[high]]))
+        layers += [phase_shift([qubits[low], qubits[high]], PI * (sign / 2 ** (high - low))) for low in range(high)]
+    return layers + [swap(qubits[k], qubits[-1 - k]) for k in range(len(qubits) // 2)]
+
+
 def relabel(
     layers: Iterable[Layer], qubit: Callable[[int], int] = int, slots: Callable[[Slot], Slot] = lambda slot: slot
 ) -> list[Layer]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from qdp_plugins.layers import Angle, Dense, Fourier, Layer, Load, Local, Permute, Phase, Slot, Term, gates, qubits_of
 from qdp_plugins.layers.noise import Superoperator
-from qdp_plugins.program.emitter import fourier_layers
 from qdp_plugins.program.operations import (
     FLIP,
     Apply,
@@ -92,7 +91,7 @@ class Lowering:
             case Postselect(qubits, operand):
                 layers = [Projection(qubits, self.number(operand), unitary=False)]
             case Fourier() | Load():
-                layers = fourier_layers(operation) if controls and isinstance(operation, Fourier) else [operation]
+                layers = gates.fourier_layers(operation) if controls and isinstance(operation, Fourier) else [operation]
             case Inverse(body):
                 return gates.inverse(self.lowered(body, controls, values))  # type: ignore[arg-type]
             case Controlled():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Generic, Literal, NamedTuple, TypeVar, assert_never
 
 from qdp_plugins.layers import Dense, Exchange, Fourier, Layer, Load, Local, Permute, Phase, qubits_of
-from qdp_plugins.layers.gates import PI, expanded, hadamards, phase_shift, swap
+from qdp_plugins.layers.gates import expanded, fourier_layers
 
 Number = TypeVar("Number")  # anything that adds and multiplies: numbers, arrays or symbols
 Name = Literal["h", "x", "cx", "rx", "ry", "rz", "multi_rz", "global_phase"]
@@ -58,13 +58,3 @@ def _gates(layers: Iterable[Layer], row: Sequence[Number]) -> Iterator[Emitted[N
                 raise ValueError(f"A {type(layer).__name__} layer reads an operand, so it has no gates of its own.")
             case _:
                 assert_never(layer)
-
-
-def fourier_layers(fourier: Fourier) -> list[Layer]:
-    """The textbook circuit. The transform's matrix is symmetric, so negating the angles inverts it."""
-    qubits, sign = fourier.qubits, -1.0 if fourier.inverse else 1.0
-    layers: list[Layer] = []
-    for high in reversed(range(len(qubits))):
-        layers.append(hadamards([qubits[high]]))
-        layers += [phase_shift([qubits[low], qubits[high]], PI * (sign / 2 ** (high - low))) for low in range(high)]
-    return layers + [swap(qubits[k], qubits[-1 - k]) for k in range(len(qubits) // 2)]

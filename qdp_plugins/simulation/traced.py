@@ -16,6 +16,7 @@ from jax import ShapeDtypeStruct as Shape
 from qdp_plugins.bridges.derivatives import Unstacking
 from qdp_plugins.bridges.frameworks import Array, framework_of
 from qdp_plugins.bridges.jax.checks import Check
+from qdp_plugins.bridges.jax.library import stacked
 from qdp_plugins.bridges.jax.primitive import Axes, Node, jax_dtype
 from qdp_plugins.program import Program
 from qdp_plugins.program.measurements import Entropy, MutualInformation, Probabilities, State
@@ -73,7 +74,7 @@ class _Simulated(Node):
     def _opened(self, *arrays: Array) -> list[Array]:
         """The same results, from simpler nodes."""
         by_torch = Unstacking.of(self.followed, arrays)
-        stacks, values = by_torch.stacks(arrays, jnp), self.followed.values(arrays)
+        stacks, values = by_torch.stacks(arrays, stacked), self.followed.values(arrays)
         if _runs_in_xla(self.call) and traced_packing.can_pack(self.call.layout, values):
             with contextlib.suppress(TooLargeError):  # torch takes some of the rows at a time
                 check = Check(by_torch, self.call.target)

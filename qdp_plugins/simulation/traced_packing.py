@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from qdp_plugins.bridges.frameworks import Array, framework_of
+from qdp_plugins.bridges.jax.library import stacked
 from qdp_plugins.program import Input
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.runtime.circuit import Numbers
@@ -103,7 +104,8 @@ def _parts(group: Group, data: Sequence[Array], lead: tuple[int, ...]) -> list[A
     """Each is [*lead, columns]. Neighbours of one kind are stacked, NumPy's apart from JAX's."""
     parts = []
     for is_followed, run in groupby([data[k] for k in (*group.numbers, *group.scalars)], _is_followed):
-        parts.append((jnp if is_followed else np).stack(list(run), -1))
+        scalars = list(run)
+        parts.append(stacked(scalars) if is_followed else np.stack(scalars, -1))
     return parts + [data[k].reshape(*lead, -1) for k in group.arrays if data[k].size]
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -16,6 +18,7 @@ from torch import Tensor
 
 from qdp_plugins.bridges.derivatives import Function, on_host
 from qdp_plugins.runtime.arrays import as_tensor
+from qdp_plugins.runtime.target import Target
 
 
 def at_once(function: Function, shapes: Sequence[Shape], arrays: Sequence[Any]) -> list[Array]:
@@ -32,6 +35,14 @@ def staged(function: Function, shapes: Sequence[Shape], platform: str, arrays: S
     if is_readable and all(0 not in each.shape for each in (*arrays, *shapes)):  # an empty buffer has no address
         return buffer_callback(partial(_in_place, function), shapes)(*arrays)
     return jax.pure_callback(partial(_on_host, function, shapes), shapes, *arrays)
+
+
+def custom_calls_for(platform: str, target: Target) -> ModuleType | None:
+    """The module `custom_calls`, where those can take a callback's place. It loads Numba."""
+    if platform != "cpu" or target.backend_name != "numba":
+        return None
+    custom_calls = import_module("qdp_plugins.bridges.jax.custom_calls")
+    return custom_calls if custom_calls.are_available() else None
 
 
 def _in_place(function: Function, context: Any, outputs: Sequence[Any], *inputs: Any) -> None:

@@ -12,6 +12,7 @@ from jax.interpreters import ad
 from torch import Tensor
 
 from qdp_plugins.bridges.derivatives import Function, Mapped, on_host
+from qdp_plugins.bridges.jax.callbacks import custom_calls_for
 from qdp_plugins.bridges.jax.primitive import Axes, Node
 from qdp_plugins.runtime.target import Target
 
@@ -36,6 +37,9 @@ class Check(Node):
 
     def compiled(self, platform: str, is_suspect: Array, *arrays: Array) -> Sequence[Array]:  # type: ignore[override]
         def look() -> Sequence[Array]:
+            # A step that holds a callback of JAX's is 50 us slower even when it skips it, and is never cached on disk.
+            if custom_calls := custom_calls_for(platform, self.target):
+                return [custom_calls.in_python(self.raise_error, arrays)]
             return Node.compiled(self, platform, jnp.ones((), jnp.uint8), *arrays)
 
         return jax.lax.cond(is_suspect, look, lambda: [jnp.zeros((), np.float32)])

@@ -4,6 +4,7 @@ Angles arrive with a last axis of pieces, whose sum they are. Two carry double p
 """
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -13,8 +14,9 @@ from jax import ShapeDtypeStruct as Shape
 from jax.interpreters import ad
 from torch import Tensor
 
-from qdp_plugins.backends import FIRST_OPERAND, PER_ROW, SHARED, Numbers, Trail
+from qdp_plugins.backends import FIRST_OPERAND, PER_ROW, SHARED, Numbers, Program, Trail
 from qdp_plugins.bridges.derivatives import Pullback, Pushforward
+from qdp_plugins.bridges.jax.callbacks import custom_calls_for
 from qdp_plugins.bridges.jax.primitive import Axes, Node, Slope, jax_dtype, shape_of
 from qdp_plugins.bridges.torch import execution
 from qdp_plugins.bridges.torch.gradients import all_per_row
@@ -39,7 +41,7 @@ def execute(circuit: Circuit, target: Target, spare_copies: int) -> Outcome:
     for k in plan.matrices:
         operands[k] = circuit.operands[k].astype(jax_dtype(target.dtype))
     per_row = jnp.zeros((run.rows, 1, shared.shape[-1]), shared.dtype) if circuit.per_row is None else circuit.per_row
-    results = Forward(run, keep=False)(per_row, shared, *operands)
+    results = Forward(run)(per_row, shared, *operands)
     return Outcome(results[0] if plan.states else None, results[-1] if plan.words else None)
 
 
@@ -49,6 +51,13 @@ class Run(NamedTuple):
     plan: Plan
     rows: int
     target: Target
+
+    @property
+    def program(self) -> Program:
+        return pair.program_for(self.plan, self.target)
+
+    def custom_calls(self, platform: str) -> ModuleType | None:
+        return custom_calls_for(platform, self.target) if self.plan.is_fused else None
 
     def size(self, spare_copies: int = 0) -> int:
         spare = 2 * spare_copies * self.plan.states * self.rows * self.target.dtype.itemsize << self.plan.num_qubits
@@ -70,28 +79,37 @@ class Run(NamedTuple):
 
 
 class Forward(Node):
-    """From the inputs to the states, if they are wanted or kept, and then the expectations, if there are any."""
+    """From the inputs to the states, if they are wanted or kept, and then the expectations, if there are any.
 
-    def __init__(self, run: Run, keep: bool) -> None:
-        self.run, self.keep, self.shapes = run, keep, run.shapes(keep or run.plan.states)
+    It keeps the states if the gradient of some input may be wanted.
+    """
+
+    def __init__(self, run: Run, wanted: tuple[int, ...] = ()) -> None:
+        self.run, self.wanted, self.keep = run, wanted, bool(wanted)
+        self.shapes = run.shapes(self.keep or run.plan.states)
 
     def compute(self, *inputs: Tensor) -> Sequence[Tensor]:
         plan, _, target = self.run
         outcome = pair.forward(plan, self.run.numbers(inputs), target, self.keep)
         return [result for result in outcome if result is not None]
 
+    def compiled(self, platform: str, *inputs: Array) -> Sequence[Array]:
+        if (calls := self.run.custom_calls(platform)) is None:
+            return super().compiled(platform, *inputs)
+        return calls.forward(self.run.program, self.run.rows, inputs, self.shapes)
+
     def jvp(self, inputs: Sequence[Array], tangents: dict[int, Array]) -> tuple[Sequence[Array], Sequence[Any]]:
-        results = Forward(self.run, keep=True)(*inputs)
+        results = Forward(self.run, tuple(tangents))(*inputs)
         slopes = _RunSlope(self.run, len(inputs), tuple(tangents))(*inputs, results[0], *tangents.values())
         if len(self.shapes) > len(slopes):  # no derivative passes through a state that is only kept
             slopes = [ad.Zero(jax.typeof(results[0])), *slopes]
         return results[-len(self.shapes) :], slopes
 
     def mapped(self, inputs: Sequence[Array], axes: Axes, size: int) -> tuple[Sequence[Array], Axes]:
-        fold = _Fold(self.run, inputs, axes, size)
+        fold = _Fold(self.run, inputs, axes, size, self.wanted)
         if not fold.is_better:
             return _looped(self, inputs, axes), [0] * len(self.shapes)
-        results = list(map(fold.unfolded, Forward(fold.run, self.keep)(*fold.inputs)))
+        results = list(map(fold.unfolded, Forward(fold.run, fold.wanted)(*fold.inputs)))
         if self.keep and not self.run.plan.states and fold.run.plan is not self.run.plan:
             # A hidden state may lack closing gates, and is good only for its own plan. XLA drops this one if unread.
             results[0] = _looped(self, inputs, axes)[0]
@@ -131,6 +149,12 @@ class Backward(Node):
             for k in self.wanted
         ]
 
+    def compiled(self, platform: str, *arrays: Array) -> Sequence[Array]:
+        if (calls := self.run.custom_calls(platform)) is None:
+            return super().compiled(platform, *arrays)
+        gradients = calls.backward(self.run.program, self.run.rows, *self._parts(arrays), self.wanted)
+        return [gradient.conj() for gradient in gradients]
+
     def mapped(self, arrays: Sequence[Array], axes: Axes, size: int) -> tuple[Sequence[Array], Axes]:
         count = self.count
         fold = _Fold(self.run, arrays[:count], axes[:count], size, self.wanted)
@@ -138,10 +162,9 @@ class Backward(Node):
             return _looped(self, arrays, axes), [0] * len(self.shapes)
         state, *seeds = map(fold.folded, arrays[count:], axes[count:])
         if fold.run.plan is not self.run.plan:  # under vmap of grad, XLA finds that it has this one already
-            state = Forward(fold.run, keep=True)(*fold.inputs)[0]
-        wanted = tuple(dict.fromkeys(PER_ROW if k == SHARED else k for k in self.wanted))
-        backward = Backward(fold.run, count, wanted, [shape_of(fold.inputs[k]) for k in wanted])
-        gradients = dict(zip(wanted, map(fold.unfolded, backward(*fold.inputs, state, *seeds))))
+            state = Forward(fold.run, fold.wanted)(*fold.inputs)[0]
+        backward = Backward(fold.run, count, fold.wanted, [shape_of(fold.inputs[k]) for k in fold.wanted])
+        gradients = dict(zip(fold.wanted, map(fold.unfolded, backward(*fold.inputs, state, *seeds))))
         if PER_ROW in gradients:
             gradients[PER_ROW], shared = jnp.split(gradients[PER_ROW], [fold.columns], 2)
             gradients[SHARED] = shared.sum(1)
@@ -154,8 +177,9 @@ class Backward(Node):
 class _Fold:
     """A mapped run as one with more rows. What is mapped, or has a wanted gradient, is no longer shared."""
 
-    def __init__(self, run: Run, inputs: Sequence[Array], axes: Axes, size: int, wanted: Sequence[int] = ()) -> None:
+    def __init__(self, run: Run, inputs: Sequence[Array], axes: Axes, size: int, wanted: Sequence[int]) -> None:
         self.size, self.rows = size, run.rows
+        self.wanted = tuple(dict.fromkeys(PER_ROW if k == SHARED else k for k in wanted))
         self.run = run._replace(rows=size * run.rows)
         self.columns = _mapped_first(inputs[PER_ROW], axes[PER_ROW], size).shape[2]
         own = [axis is not None or k in wanted for k, axis in enumerate(axes)]
