@@ -26,7 +26,8 @@ from tests.triton.ahead_of_time import GPUS, AbsentDriver
 def layer_step(n: int, rows: int) -> Callable[[], Any]:
     x, weights = training.inputs(n, rows)
     device = qml.device("qdp.gpu", wires=n, torch_device="cpu", validate=False)
-    node = qml.QNode(lambda inputs, weights: training.templates(inputs, weights), device)
+    templates = training.templates
+    node = qml.QNode(lambda inputs, weights: templates(inputs, weights), device)
     layer = QdpLayer(node, {"weights": tuple(weights.shape)})
     return lambda: torch.autograd.grad(layer(x).sum(), layer.weights)
 

@@ -54,7 +54,7 @@ if command -v compute-sanitizer >/dev/null; then
 else
   echo "== memcheck, racecheck: not run, compute-sanitizer is not on the PATH" | say
 fi
-part tests 82 "${parallel[@]}" --ignore tests/triton -k "not triton and not jax"
+part tests 82 "${parallel[@]}" --ignore tests/triton -k "not jax"
 # Apart, since a host's JAX may be newer than the one that PennyLane supports.
 part jax 86 "${parallel[@]}" --ignore tests/triton -k jax
 for ((k = 4; k < ${#suites[@]}; k++)); do suite "${suites[k]}" $((86 + 14 * (k - 3) / (${#suites[@]} - 4))); done

@@ -36,7 +36,7 @@ class Shape(NamedTuple):
     @property
     def sizes(self) -> tuple[int, int, int]:
         """The kernels' SIZES."""
-        return self.tile, self.thread, self.threads
+        return self.tile, self.thread, max(self.threads, min(128, 1 << self.tile - 3))
 
 
 def choose_shape(num_qubits: int, dtype: torch.dtype, most: int) -> Shape:

@@ -6,18 +6,12 @@ import sysconfig
 from pathlib import Path
 
 import torch
-import triton
-import triton.language as tl
 
 from qdp_plugins.backends.tensors import untraced
+from qdp_plugins.backends.triton.kernels.probe import count
 from qdp_plugins.backends.triton.launch import launch
 
 OLDEST_NVIDIA = (7, 0)  # earlier cards lack the atomics that Triton emits
-
-
-@triton.jit
-def count(total):
-    tl.atomic_add(total, 1.0, sem="relaxed")
 
 
 def obstacle(device: torch.device) -> str | None:

@@ -122,11 +122,11 @@ class Tables:
     def terms(self, unsorted: Sequence[tuple[Parity, Angle]]) -> int:
         """Returns where they are. kernels/parities.py gives the format."""
         terms = sorted(unsorted, key=lambda term: term[0])
-        masks, chunk = tuple(parity.position for parity, _ in terms), self.shape.sizes[2]
+        masks, chunk = tuple(parity.position for parity, _ in terms), self.shape.sizes[2] - 1
         if masks not in self._looked_up:
-            lookups = np.full((-(-len(masks) // chunk), 1 << self.shape.tile), -1, np.int16)
-            chunks, places = np.divmod(np.arange(len(masks)), chunk)
-            np.maximum.at(lookups, (chunks, masks), places.astype(np.int16))
+            lookups = np.full((-(-len(masks) // chunk), 1 << self.shape.tile), chunk, np.int16)
+            for (number, mask), place in {(k // chunk, mask): k % chunk for k, mask in enumerate(masks)}.items():
+                lookups[number, mask] = place
             self._looked_up[masks] = self._add_lookup(lookups.ravel())
         firsts: dict[tuple[int, int], int] = {}
         packed = [

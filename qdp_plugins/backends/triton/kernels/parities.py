@@ -3,9 +3,9 @@ depends on how many terms there are, or on how many qubits each has.
 
 A list of terms is its length, where its lookup starts, a list of angles (see angles.py), and one more array. That
 packs each term's mask within the tile (bits 0 to 15), the place of the first term to share it (16 to 31), and its
-mask outside the tile, where the bit ALWAYS stands for a minus sign. Terms come sorted by the inner mask, and go K at a
-time. For each such chunk, the lookup holds 2^T int16: the place of the last term with that mask, or -1. A measured
-term's angle is just its column's slot.
+mask outside the tile, where the bit ALWAYS stands for a minus sign. Terms come sorted by the inner mask, and go K - 1
+at a time. For each such chunk, the lookup holds 2^T int16: the place of the last term with that mask, or else K - 1,
+where there is a 0. A measured term's angle is just its column's slot.
 """
 
 import triton
@@ -20,9 +20,9 @@ ALWAYS = tl.constexpr(1 << 30)  # above the bits of any tile's number
 
 @triton.jit
 def _chunk(terms: tl.tensor, count: tl.tensor, start: tl.tensor, tile: tl.tensor, K: tl.constexpr):
-    """Pointers to K terms' angles, which of them exist, which change sign in this tile, and their inner masks."""
+    """Pointers to a chunk's angles, which of them exist, which change sign in this tile, and their inner masks."""
     term = start + tl.arange(0, K)
-    angles, live = terms + 2 + term, term < count
+    angles, live = terms + 2 + term, term < tl.minimum(count, start + K - 1)
     masks = tl.load(angles + 3 * count, live, other=0)
     return angles, live, is_odd((masks >> 32).to(tl.int32) & (tile | ALWAYS), 31), masks.to(tl.int32)
 
@@ -34,8 +34,8 @@ def _scatter(coefficients: tl.tensor, inner: tl.tensor, lookup: tl.tensor, TYPE:
     sums = running - tl.gather(running - coefficients, inner >> 16, 0)
     if tl.int32 == TYPE:
         sums = (sums + (1 << 31)) >> 32
-    last = tl.load(lookup + positions(SIZES)).to(tl.int32)
-    return tl.where(last >= 0, tl.gather(sums.to(TYPE), tl.maximum(last, 0), 0), 0)
+    sums = tl.where(tl.arange(0, SIZES[2]) < SIZES[2] - 1, sums.to(TYPE), 0)
+    return tl.gather(sums, tl.load(lookup + positions(SIZES)).to(tl.int32), 0)
 
 
 @triton.jit
@@ -47,10 +47,10 @@ def phase_factor(terms: tl.tensor, context: tl.tuple, values: tl.tuple, REAL: tl
     lookups, tile = context
     count, lookup = tl.load(terms).to(tl.int32), lookups + tl.load(terms + 1)
     turns, poison = tl.zeros([1 << T], TURNS), tl.zeros([K], REAL)
-    for start in range(0, count, K):
+    for start in range(0, count, K - 1):
         angles, live, negative, inner = _chunk(terms, count, start, tile, K)
         whole, bad = whole_turns(evaluate(angles, count, live, values))
-        turns += _scatter(tl.where(negative, -whole, whole), inner, lookup + ((start // K) << T), TURNS, SIZES)
+        turns += _scatter(tl.where(negative, -whole, whole), inner, lookup + ((start // (K - 1)) << T), TURNS, SIZES)
         poison += bad.to(REAL)
     c, s = cis(walsh(turns, SIZES))
     return c + tl.sum(poison), s
@@ -64,10 +64,10 @@ def spread(terms: tl.tensor, context: tl.tuple, weights: tl.tensor, REAL: tl.con
     lookups, tile = context
     count, lookup = tl.load(terms).to(tl.int32), lookups + tl.load(terms + 1)
     total = tl.zeros([1 << T], REAL)
-    for start in range(0, count, K):
+    for start in range(0, count, K - 1):
         angles, live, negative, inner = _chunk(terms, count, start, tile, K)
         size = tl.load(weights + (tl.load(angles, live, other=0) >> 2), live, other=0.0).to(tl.float64)
-        total += _scatter(tl.where(negative, -size, size), inner, lookup + ((start // K) << T), REAL, SIZES)
+        total += _scatter(tl.where(negative, -size, size), inner, lookup + ((start // (K - 1)) << T), REAL, SIZES)
     return walsh(total, SIZES)
 
 
@@ -92,7 +92,7 @@ def measure(
 ):
     """Reports each term's signed sum of the weights in the entry of `out` that its slot names."""
     spectrum, count = walsh(weights, SIZES), tl.load(terms).to(tl.int32)
-    for start in range(0, count, SIZES[2]):
+    for start in range(0, count, SIZES[2] - 1):
         angles, live, negative, inner = _chunk(terms, count, start, tile, SIZES[2])
         report(out + (tl.load(angles, live, other=0) >> 2), _picked(spectrum, negative, inner), live, WIDE)
 
@@ -103,7 +103,7 @@ def pull_terms(
 ):
     """`flow` is the gradient of each amplitude's phase, in radians."""
     spectrum, count = walsh(flow, SIZES), tl.load(terms).to(tl.int32)
-    for start in range(0, count, SIZES[2]):
+    for start in range(0, count, SIZES[2] - 1):
         angles, live, negative, inner = _chunk(terms, count, start, tile, SIZES[2])
         deposit(
             angles, count, live, _picked(spectrum, negative, inner).to(tl.float64) * 6.283185307179586, values, sums
