@@ -26,13 +26,20 @@ part() { # name, percentage, command that takes --limit
   fi
   # Only a case that hangs is killed.
   timeout --kill-after 5 $((seconds + 20)) "$@" --limit "$seconds" >"$log" 2>&1
-  local code=$? outcome=passed
-  if [ $code = 124 ] || [ $code = 137 ]; then outcome="KILLED in its last case"; elif [ $code != 0 ]; then outcome=FAILED; fi
-  [ $code = 0 ] || status=1
+  local code=$? failures outcome=FAILED
+  failures=$(grep -E '^(FAILED|ERROR) ' "$log" | cut -d ' ' -f 1,2 | sort -u | head -n 20)
+  if [ $code = 0 ]; then
+    outcome=passed
+  elif [ $code = 124 ] || [ $code = 137 ]; then
+    outcome="KILLED in its last case"
+  elif [ -z "$failures" ] && grep -q 'Interrupted: out of time' "$log"; then
+    outcome="passed as far as it got"
+  fi
+  [[ $outcome = passed* ]] || status=1
   {
     echo "== $name: $outcome after $((SECONDS - start)) s ($log)"
-    grep -E '^(FAILED|ERROR) ' "$log" | cut -d ' ' -f 1,2 | sort -u | head -n 20
-    grep '^| ' "$log" || tail -n 1 "$log"
+    [ -z "$failures" ] || echo "$failures"
+    grep '^| ' "$log" || tail -n 1 "$log" | awk 1
   } | say
 }
 
@@ -43,9 +50,9 @@ suite() { part "benchmark-$1" "$2" python3 -m benchmarks "$1" --seconds 0.1 --js
 mapfile -t suites < <(python3 -m benchmarks --list)
 
 python3 -m qdp_plugins info 2>&1 | say
-part main-job 7 "${pytest[@]}" tests/triton/test_main_job.py
-part kernels 20 "${parallel[@]}" tests/triton tests/core tests/gram -k "triton and not (test_compile or test_large)"
-for k in 0 1 2 3; do suite "${suites[k]}" $((31 + 8 * k)); done
+part main-job 10 "${pytest[@]}" tests/triton/test_main_job.py
+part kernels 23 "${parallel[@]}" tests/triton tests/core tests/gram -k "triton and not (test_compile or test_large)"
+for k in 0 1 2 3; do suite "${suites[k]}" $((34 + 7 * k)); done
 part large 61 "${pytest[@]}" tests/triton/test_large.py
 if command -v compute-sanitizer >/dev/null; then
   checked=("${pytest[@]}" tests/triton/test_sweeps.py -k full_size)

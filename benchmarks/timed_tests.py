@@ -15,12 +15,12 @@ STARTED = time.monotonic()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--limit", type=float, required=True, help="seconds after which tests are skipped")
+    parser.addoption("--limit", type=float, required=True, help="seconds after which no test starts")
 
 
-def pytest_runtest_setup(item: pytest.Item) -> None:
+def pytest_runtest_teardown(item: pytest.Item) -> None:
     if time.monotonic() - STARTED > item.config.getoption("--limit"):
-        pytest.skip("out of time")
+        item.session.shouldstop = "out of time"
 
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
