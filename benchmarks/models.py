@@ -11,8 +11,10 @@ import pennylane as qml
 from jax import Array
 
 from benchmarks.harness import Case, Rival
+from benchmarks.optimisers import LAYERS, QUBITS, ising_energy
 
 ROWS = 32
+JITTED = "default.qubit under jax.jit"
 
 
 class Model(NamedTuple):
@@ -152,6 +154,17 @@ def overlap(count: int = 4) -> Model:
     return Model(count, classifier(circuit), (2, 2, count), (ROWS, 2, count))
 
 
+def eigensolver() -> Model:
+    return Model(QUBITS, lambda device, w, _: qml.QNode(ising_energy(), device)(w), (LAYERS, 2, QUBITS), (1,))
+
+
+def natural_gradient_step(name: str) -> Callable[[], Any]:
+    node, optimiser = qml.QNode(ising_energy(), qml.device(name, wires=QUBITS)), qml.QNGOptimizerQJIT(lam=0.01)
+    angles = jnp.array(np.random.default_rng(0).normal(size=(LAYERS, 2, QUBITS)), np.float32)
+    step = jax.jit(lambda angles: optimiser.step(node, angles, None)[0])
+    return lambda: step(angles).block_until_ready()
+
+
 def jitted_step(model: Model, name: str) -> Callable[[], Any]:
     """The loss and its gradient."""
     rng = np.random.default_rng(0)
@@ -172,7 +185,7 @@ def jitted_step(model: Model, name: str) -> Callable[[], Any]:
 
 
 def under_jit(work: str, model: Model, target: float = 2) -> Case:
-    rival = Rival("default.qubit under jax.jit", partial(jitted_step, model, "default.qubit"), target)
+    rival = Rival(JITTED, partial(jitted_step, model, "default.qubit"), target)
     rows = model.features[0] if len(model.features) > 1 else 1
     return Case(work, f"{model.num_qubits}x{rows}", jitted_step(model, "qdp.gpu"), [rival], 1e-3)
 
@@ -186,3 +199,6 @@ def cases() -> Iterator[Case]:
     yield under_jit("QCNN under jax.jit", convolutional())
     yield under_jit("Born machine under jax.jit", born_machine())
     yield under_jit("Overlap under jax.jit", overlap())
+    yield under_jit("VQE under jax.jit", eigensolver())
+    rival = Rival(JITTED, partial(natural_gradient_step, "default.qubit"), 1)
+    yield Case("Natural gradient under jax.jit", f"{QUBITS}x1", natural_gradient_step("qdp.gpu"), [rival], 1e-3)

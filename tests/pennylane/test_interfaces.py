@@ -278,3 +278,15 @@ def test_matrices_made_of_single_precision_angles_do_not_widen():
         return qml.state()
 
     assert ours(circuit)(torch.rand(3)).dtype == torch.complex64
+
+
+def test_autograd_tells_the_arrays_of_nested_traces_apart():
+    def circuit(inner, outer):
+        qml.RX(inner, 0)
+        qml.RY(outer, 0)
+        return qml.expval(qml.Z(0))
+
+    def slope(make):
+        return qml.grad(lambda outer: qml.grad(lambda a, b: make(circuit)(a, b) ** 2, 0)(pnp.array(0.3), outer))
+
+    assert_same(slope(ours)(pnp.array(1.1)), slope(theirs)(pnp.array(1.1)))
