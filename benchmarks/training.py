@@ -227,10 +227,10 @@ def noisy_steps() -> Iterator[Case]:
 
 
 def steps_with_shots() -> Iterator[Case]:
-    """By parameter shift."""
+    """By parameter shift. The two sides draw their own shots, so they agree only within that noise."""
     x, w = inputs(4, 32)
     peer = Rival("default.qubit", partial(step, qnode(templates, "default.qubit", 4, 1000), x, w))
-    yield Case("Training step, 1,000 shots", "4x32", step(qnode(templates, "qdp.gpu", 4, 1000), x, w), [peer], 0.3)
+    yield Case("Training step, 1,000 shots", "4x32", step(qnode(templates, "qdp.gpu", 4, 1000), x, w), [peer], 0.4)
 
 
 def forward(work: str, function: Any, count: int, x: Tensor, target: float | None, shots: int | None = None) -> Case:

@@ -23,7 +23,7 @@ from pennylane.typing import Result
 
 from qdp_plugins.bridges.frameworks import framework_of
 from qdp_plugins.pennylane.exact import exact_job
-from qdp_plugins.pennylane.gradients.shifts import shifted_results
+from qdp_plugins.pennylane.gradients.shifts import has_gradient, shifted_results
 from qdp_plugins.pennylane.gradients.transform import param_shift
 from qdp_plugins.pennylane.jobs import Context, run_jobs
 from qdp_plugins.pennylane.sampled import STATISTICS, sampled_job
@@ -114,7 +114,7 @@ class QdpDevice(DefaultQubit):
             and config.interface in (Interface.TORCH, Interface.AUTOGRAD)
             and not (config.gradient_keyword_arguments or self.tracker.active or self._debugger)
             and bool(circuit.trainable_params)
-            and all(type(m) in STATISTICS for m in circuit.measurements)
+            and all(type(measurement) in STATISTICS for measurement in circuit.measurements)
             and all(kind.__module__.startswith(("pennylane.", "qdp_plugins.")) for kind in set(map(type, circuit)))
         )
 
@@ -145,9 +145,11 @@ class QdpDevice(DefaultQubit):
             tapes = [self._with_allocated_wires(tape) for tape in circuits]
             for tape in tapes if self._debugger is not None and self._debugger.active else ():
                 self._take_snapshots(tape, context)
-        if config.device_options:
-            return tuple([shifted_results(tape, context) for tape in tapes])
-        return _delivered(tuple(self._results(tapes, context)), config)
+        if not config.device_options:
+            return _delivered(tuple(self._results(tapes, context)), config)
+        shifted = {k: shifted_results(tape, context) for k, tape in enumerate(tapes) if has_gradient(tape)}
+        others = iter(self._results([tape for k, tape in enumerate(tapes) if k not in shifted], context))
+        return _delivered(tuple([shifted[k] if k in shifted else next(others) for k in range(len(tapes))]), config)
 
     def _results(self, tapes: Sequence[QuantumScript], context: Context) -> list[Result]:
         if self._traced_key is not None and any(tape.shots for tape in tapes):
@@ -201,7 +203,7 @@ def _delivered(result: Any, config: ExecutionConfig) -> Any:
         return result if is_backprop else result.clone()  # a view that leaves PennyLane's Function cannot be changed
     if not isinstance(result, np.ndarray | np.generic) or config.interface is Interface.NUMPY:
         return result
-    if is_backprop:
+    if is_backprop and not (config.device_options and config.interface is Interface.AUTOGRAD):
         return qml.math.asarray(result, like=config.interface.get_like())
     is_promised_double = config.interface is Interface.JAX_JIT and result.dtype.kind in "fc"  # by PennyLane's callback
     return result.astype(np.result_type(result, np.float64)) if is_promised_double else result

@@ -70,7 +70,7 @@ class QdpEmbedding(Operation):
         return vars(self) | {"encoding": None, "_hyperparameters": plain}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._hyperparameters = {key: frozen(value) for key, value in self._hyperparameters.items()}
         options = {key: value for key, value in self._hyperparameters.items() if key != "bits"}
         width = self.data[0].shape[-1] if self._rank else 1
@@ -170,10 +170,12 @@ def _bits(features: Any, rank: int, count: int) -> list[Any]:
 
 def _as_gates(layers: Iterable[Layer], row: Sequence[Any], wires: Wires) -> Iterator[Operator]:
     for name, qubits, angle in emit(layers, row):
-        if name == "global_phase" and isinstance(angle, np.ndarray) and angle.ndim:
+        if angle is None:
+            yield GATES[name](wires.subset(qubits))
+        elif name == "global_phase" and isinstance(angle, np.ndarray) and angle.ndim:
             # The same phase, since default.qubit cannot apply a NumPy batch of GlobalPhase to a torch state.
             yield from (qml.RZ(-2 * angle, wires[0]), qml.PhaseShift(2 * angle, wires[0]))
         elif name == "global_phase":
             yield qml.GlobalPhase(-angle, wires[0])
         else:
-            yield GATES[name](*[] if angle is None else [angle], wires=wires.subset(qubits))
+            yield GATES[name](angle, wires.subset(qubits))

@@ -17,7 +17,7 @@ from qdp_plugins.pennylane.translation.matrices import is_followed
 from qdp_plugins.pennylane.translation.observables import Tree, build_observable, scan_observable
 from qdp_plugins.pennylane.translation.scan import Scan, outcome_table
 from qdp_plugins.pennylane.translation.steps import Builder, Step, Wires, wires_of
-from qdp_plugins.pennylane.wires import listed_wires, program_wires
+from qdp_plugins.pennylane.wires import NO_WIRE, listed_wires, program_wires
 from qdp_plugins.program import Program
 from qdp_plugins.program import measurements as core
 
@@ -70,9 +70,7 @@ def _request(measurement: mp.MeasurementProcess, scan: Scan, tape: QuantumScript
         raise DeviceError(f"Measurement {measurement} not accepted for analytic simulation on qdp.gpu.")
     if measurement.mv is not None:
         return Request(core.Probabilities, (), options=(("bits", scan.bits_of(measurement.mv)[::-1]),))
-    wires = (measurement.wires.labels if kind else ()) or listed_wires(
-        tape, context.wires if obs is None or not kind else None
-    )
+    wires = (measurement.wires.labels if kind else ()) or listed_wires(tape, context.wires, measurement)
     gates = measurement.diagonalizing_gates() if obs is not None else []
     if any(isinstance(gate, qml.QubitUnitary) for gate in gates) and is_followed(*obs.data):
         raise DeviceError(f"qdp.gpu cannot differentiate the eigenbasis of {obs.name}. Detach it, or use qml.expval.")
@@ -80,7 +78,7 @@ def _request(measurement: mp.MeasurementProcess, scan: Scan, tape: QuantumScript
     if kind is None or kind is core.State:
         if scan.is_noisy and gates:
             raise DeviceError(f"Measurement {measurement} of a noisy circuit is not supported with qdp.gpu.")
-        return Request(core.ReducedState if scan.is_noisy else core.State, wires, None, basis)
+        return Request(core.ReducedState if scan.is_noisy else core.State, wires or (NO_WIRE,), None, basis)
     if kind in (core.Entropy, core.MutualInformation):
         split = (("split", len(measurement.raw_wires[1])),) if kind is core.MutualInformation else ()
         return Request(kind, wires, options=(("unit", math.log(measurement.log_base or math.e)), *split))
@@ -106,6 +104,8 @@ def find_program(steps: tuple[Step, ...], requests: tuple[Request, ...], device:
 
 def _finished(measurement: mp.MeasurementProcess, request: Request, result: Array) -> Array:
     kind = KINDS.get(type(measurement))
+    if request.wires == (NO_WIRE,):
+        return result[..., :1]
     if kind is None:  # the user's own
         process = measurement.process_state if request.kind is core.State else measurement.process_density_matrix
         return process(result, qml.wires.Wires(request.wires))

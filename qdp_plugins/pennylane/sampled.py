@@ -1,6 +1,5 @@
 """Measurements with shots, drawn where the states are. Those that fit one basis share their draws."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -17,27 +16,23 @@ from pennylane.tape import QuantumScript
 from pennylane.typing import Result
 from torch import Tensor
 
-from qdp_plugins.backends.constants import constant
 from qdp_plugins.bridges.frameworks import Array, find_framework, to_host
 from qdp_plugins.pennylane.exact import Request, find_program
 from qdp_plugins.pennylane.jobs import Context, Job, precision
 from qdp_plugins.pennylane.shadows import SHADOWS, shadow
+from qdp_plugins.pennylane.shots import Shots, frequencies, from_bits, from_values
 from qdp_plugins.pennylane.translation.factors import Factor, on_host, products_of
 from qdp_plugins.pennylane.translation.scan import Scan, outcome_table
 from qdp_plugins.pennylane.translation.steps import Wires
 from qdp_plugins.pennylane.wires import listed_wires
 from qdp_plugins.program.measurements import Probabilities
-from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.arrays import as_tensor
-from qdp_plugins.runtime.target import CPU
 from qdp_plugins.simulation.settings import home_of
 
 STATISTICS = (mp.ExpectationMP, mp.VarianceMP, mp.ProbabilityMP)
 BUILT_IN = (*STATISTICS, mp.SampleMP, mp.CountsMP)
-WIDE, SHARED_WHEN_WIDE = (
-    24,
-    8,
-)  # in a circuit of more wires, statistics share draws of only so many, to keep cones narrow
+# In a circuit of more than WIDE wires, statistics share draws of only a few, so that their light cones stay narrow.
+WIDE, SHARED_WHEN_WIDE = 24, 8
 
 
 @dataclass
@@ -52,23 +47,6 @@ class Draw:
 class Term(NamedTuple):
     draw: int
     factors: Sequence[Factor]
-
-
-class Shots(NamedTuple):
-    """What was drawn for a Draw."""
-
-    wires: Wires
-    outcomes: Tensor  # [rows, shots], or without the rows
-    bits: dict[int, Tensor]  # likewise
-
-    def index(self, wires: Wires) -> Tensor:
-        """The outcomes on these wires, the first of them as the highest bit."""
-        return self.outcomes if wires == self.wires else _spelled(self.table(wires))
-
-    def table(self, wires: Wires) -> Tensor:
-        """[rows, shots, wires] bits."""
-        shifts = np.array([len(self.wires) - 1 - self.wires.index(wire) for wire in wires], np.int64)
-        return (self.outcomes[..., None] >> constant(shifts, None, self.outcomes.device)).bitwise_and_(1)
 
 
 def sampled_job(tape: QuantumScript, context: Context) -> Job:
@@ -106,7 +84,7 @@ class Sampler:
 
     def _wires(self, measurement: mp.MeasurementProcess) -> Wires:
         own = measurement.wires.labels if type(measurement) in BUILT_IN else ()
-        return own or listed_wires(self.tape, self.context.wires)
+        return own or listed_wires(self.tape, self.context.wires, measurement)
 
     def _products(self, measurement: mp.MeasurementProcess) -> Iterator[Sequence[Factor]]:
         if isinstance(measurement, SHADOWS):
@@ -115,8 +93,8 @@ class Sampler:
             raise DeviceError(f"Measurement {measurement} not accepted with finite shots on qdp.gpu.")
         if measurement.mv is not None:
             yield []
-        elif measurement.obs is None:
-            eigenvalues = measurement.eigvals()
+        elif measurement.obs is None or (type(measurement) is mp.ProbabilityMP and not measurement.wires):
+            eigenvalues = measurement.eigvals() if measurement.obs is None else None
             yield [Factor(self._wires(measurement), None if eigenvalues is None else on_host(eigenvalues))]
         elif type(measurement) in BUILT_IN:
             yield from products_of(measurement.obs, split=type(measurement) is mp.ExpectationMP)
@@ -169,56 +147,23 @@ class Sampler:
         self, measurement: mp.MeasurementProcess, factors: Sequence[Factor], shots: Shots, dtype: torch.dtype
     ) -> Result:
         kind, outcome = type(measurement), measurement.mv
-        wires = self._wires(measurement) if outcome is None and not (kind in STATISTICS[:2] and measurement.obs) else ()
+        lists_all = kind is mp.CountsMP and measurement.all_outcomes
         if kind not in BUILT_IN:
+            wires = self._wires(measurement)
             return measurement.process_samples(shots.table(wires).cpu().numpy(), qml.wires.Wires(wires))
-        bits = None if outcome is None else torch.stack([shots.bits[k] for k in self.scan.bits_of(outcome)], -1).long()
-        if kind is mp.ProbabilityMP or isinstance(outcome, list) or (factors and factors[0].eigenvalues is None):
-            if kind is mp.SampleMP:
-                return _typed(shots.table(wires) if bits is None else bits, measurement, dtype)
-            if kind is mp.CountsMP:
-                return _bit_counts(shots.table(wires) if bits is None else bits, measurement.all_outcomes)
-            index, width = (shots.index(wires), len(wires)) if bits is None else (_spelled(bits), bits.shape[-1])
-            size = 16 * math.prod(index.shape[:-1]) << width
-            memory.require(size, index.device, f"The probabilities of {width} bits", "Use qml.counts.")
-            tally = index.new_zeros(*index.shape[:-1], 1 << width).scatter_add_(-1, index, torch.ones_like(index))
-            return tally.to(dtype) / index.shape[-1]
-        if bits is None:
-            tables = [constant(factor.eigenvalues, None, shots.outcomes.device) for factor in factors]
-            values = reduce(torch.mul, [table.take(shots.index(each.wires)) for table, each in zip(tables, factors)])
-        else:
+        if outcome is not None:
+            bits = torch.stack([shots.bits[k] for k in self.scan.bits_of(outcome)], -1).long()
+            if kind is mp.ProbabilityMP or isinstance(outcome, list):
+                return from_bits(measurement, bits, dtype)
             values = as_tensor(outcome.processing_fn(*bits.movedim(-1, 0).cpu().numpy())).to(bits.device)
-        if kind is mp.SampleMP:
-            return _typed(values, measurement, dtype)
-        if kind is mp.CountsMP:
-            possible = np.empty(0)
-            if measurement.all_outcomes:
-                possible = reduce(np.kron, [f.eigenvalues for f in factors]) if factors else outcome_table(outcome)
-            return _counts(values.cpu().numpy() * 1.0, (possible * 1.0).tolist())
-        mean = values.double().mean(-1, keepdim=True)
-        return (mean[..., 0] if kind is mp.ExpectationMP else (values * 1.0 - mean).square().mean(-1)).to(dtype)
-
-
-def _spelled(bits: Tensor) -> Tensor:
-    return (bits << constant(np.arange(bits.shape[-1])[::-1].copy(), None, bits.device)).sum(-1)
-
-
-def _typed(values: Tensor, measurement: mp.SampleMP, dtype: torch.dtype) -> Tensor:
-    default = dtype if values.is_floating_point() else values.dtype
-    return values.to(default if measurement._dtype is None else as_tensor(np.empty(0, measurement._dtype)).dtype)
-
-
-def _counts(values: np.ndarray, possible: Sequence[Hashable]) -> Result:
-    if values.ndim == 2:
-        return [_counts(row, possible) for row in values]
-    return dict.fromkeys(possible, 0) | dict(zip(*(part.tolist() for part in np.unique(values, return_counts=True))))
-
-
-def _bit_counts(bits: Tensor, all_outcomes: bool) -> Result:
-    width = bits.shape[-1]
-    memory.require(all_outcomes * 200 << width, CPU, f"Listing all outcomes of {width} bits", "Drop all_outcomes.")
-    words = (bits.to(torch.int32) + ord("0")).contiguous().cpu().numpy().view(f"U{width}")[..., 0]
-    return _counts(words, [f"{index:0{width}b}" for index in range(1 << width)] if all_outcomes else ())
+            return from_values(measurement, values, outcome_table(outcome) if lists_all else np.empty(0), dtype)
+        if kind is mp.ProbabilityMP:
+            wires = self._wires(measurement)
+            return frequencies(shots.on(wires), len(wires), dtype)
+        if factors[0].eigenvalues is None:
+            return from_bits(measurement, shots.table(factors[0].wires), dtype)
+        tables: list[Array] = [factor.eigenvalues for factor in factors] if lists_all else [np.empty(0)]
+        return from_values(measurement, shots.eigenvalues(factors), reduce(np.kron, tables), dtype)
 
 
 def _stacked(rows: Sequence[Result]) -> Result:

@@ -154,6 +154,19 @@ def test_pennylanes_transform_refuses_what_it_would_get_wrong(name, message):
         GRADIENTS["jax"](circuit, np.array([0.5, 1.1]))
 
 
+def test_tapes_without_a_gradient_are_only_sampled(runs):
+    angle = torch.tensor(np.pi, requires_grad=True)
+    tapes = [qml.tape.QuantumScript([qml.RY(angle, 0)], [m], 5) for m in (qml.expval(Z(0)), qml.sample(wires=0))]
+    with torch.no_grad():
+        assert_same(qml.execute(tapes, qml.device("qdp.gpu"), "parameter-shift"), (-1, np.ones((5, 1))))
+    assert len(runs) == 1
+
+
+def test_an_empty_batch_has_a_gradient_of_zero():
+    circuit = ours(lambda x, w: (qml.RX(x, 0), qml.RY(w, 0), qml.expval(Z(0)))[-1], shots=10)
+    assert_same(torch_gradients(circuit, np.zeros(0), np.array(0.3)), (np.zeros(0), np.zeros(0), 0))
+
+
 def test_a_tracker_counts_each_shifted_circuit():
     circuit = ours(lambda t: (qml.AngleEmbedding(t, range(3)), qml.expval(Z(0) @ Z(1) @ Z(2)))[1], **SHIFT)
     with qml.Tracker(circuit.device) as tracker:

@@ -90,6 +90,34 @@ def test_mid_circuit_measurements(postselect):
     assert_same(sampling(circuit, wires=3)(x), theirs(circuit)(x), 0.03)
 
 
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda a, b: qml.counts([a, b], all_outcomes=True),
+        lambda a, b: qml.counts(a + 2 * b, all_outcomes=True),
+        lambda a, b: qml.counts(a & b),
+    ],
+)
+def test_counts_of_mid_circuit_outcomes(measure):
+    def circuit():
+        qml.X(0)
+        return measure(qml.measure(0), qml.measure(1))
+
+    assert sampling(circuit, 3)() == qml.set_shots(theirs(circuit), 3)()
+
+
+def test_each_row_of_a_batch_drops_its_own_shots():
+    def circuit(measure):
+        qml.RY(np.array([0.5, 2.0]), 0)
+        qml.CRY(1.0, [0, 1])
+        qml.measure(0, postselect=1)
+        return measure()
+
+    assert_same(sampling(circuit)(lambda: qml.expval(Z(1))), np.full(2, np.cos(1.0)), 0.06)
+    with pytest.raises(ValueError, match="fill-shots"):
+        sampling(circuit)(lambda: qml.sample(wires=1))
+
+
 def test_postselection_drops_shots_unless_told_to_fill_them():
     def circuit(angle):
         qml.RY(angle, 0)

@@ -1,10 +1,11 @@
 """Small circuits that are easy to get silently wrong, to crash on, or to spend too much memory on."""
 
+import jax
 import numpy as np
 import pennylane as qml
 import pytest
 import torch
-from pennylane.exceptions import DeviceError
+from pennylane.exceptions import DeviceError, WireError
 
 import qdp_plugins as qdp
 from qdp_plugins.pennylane import QdpEmbedding
@@ -104,6 +105,15 @@ def test_the_eigenbasis_of_a_trainable_observable_is_refused():
 
 def test_probabilities_of_the_identity_leave_out_idle_wires():
     assert_matches(lambda: (qml.RX(0.3, 1), qml.RY(0.9, 0), qml.probs(op=qml.I()))[-1], wires=4)
+
+
+def test_a_state_of_no_wires():
+    assert_matches(lambda: (qml.GlobalPhase(0.3), qml.state())[-1])
+
+
+def test_a_traced_wire_is_no_label():
+    with pytest.raises(WireError, match="traced"):
+        jax.jit(ours(lambda wire: (qml.X(wire), qml.probs([0]))[-1]))(0)
 
 
 def test_a_controlled_product_with_a_batch_of_one():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 import torch
-from pennylane.measurements import ExpectationMP, ProbabilityMP
+from pennylane.measurements import ExpectationMP, MeasurementProcess, ProbabilityMP
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
 from pennylane.typing import Result
@@ -20,7 +20,7 @@ from qdp_plugins.caches import plan_cache
 from qdp_plugins.pennylane.exact import exact_job
 from qdp_plugins.pennylane.gradients.transform import taken_apart
 from qdp_plugins.pennylane.jobs import Context, Job, count_rows, run, run_jobs
-from qdp_plugins.pennylane.sampled import sampled_job
+from qdp_plugins.pennylane.sampled import STATISTICS, sampled_job
 from qdp_plugins.pennylane.translation.matrices import is_followed
 from qdp_plugins.pennylane.translation.templates import TEMPLATES
 from qdp_plugins.program import Program
@@ -37,31 +37,38 @@ FOUR_TERMS = [(sign * k * math.pi / 2, sign * (2 - k + 0.5**0.5) / 4) for k in (
 THREE_EIGENVALUES = {"crx", "cry", "crz", "crot", "ising_xy", "excitation"}
 
 
+def has_gradient(tape: QuantumScript) -> bool:
+    """Whether its results are numbers that torch or autograd is following."""
+    is_statistic = all(type(measurement) in STATISTICS for measurement in tape.measurements)
+    return is_statistic and any(map(_is_traced, tape.get_parameters(trainable_only=False)))
+
+
 def shifted_results(tape: QuantumScript, context: Context) -> Result:
     """Where no shift rule holds, as for a matrix or a variance, the gradient is the exact one."""
-    make_job = sampled_job if tape.shots else exact_job
     with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
         operations = list(taken_apart(tape.operations, lambda op: type(op) in LINEAR))
-        job = make_job(QuantumScript(operations, tape.measurements, tape.shots), context)
-        followed = [k for k, value in enumerate(job.values) if framework_of(value) != "numpy" and is_followed(value)]
-        if (
-            followed
-            and all(job.program.inputs[k].kind == "angles" and k < job.num_gate_values for k in followed)
-            and all(
-                type(m) in (ExpectationMP, ProbabilityMP) and not (m.obs and is_followed(*m.obs.data))
-                for m in tape.measurements
-            )
-            and not _postselects(job.program)
-        ):
+        job = (sampled_job if tape.shots else exact_job)(tape.copy(operations=operations), context)
+        followed = [k for k, value in enumerate(job.values) if _is_traced(value)]
+        are_angles = all(job.program.inputs[k].kind == "angles" and k < job.num_gate_values for k in followed)
+        if followed and are_angles and all(map(_is_linear, tape.measurements)) and not _postselects(job.program):
             return _by_shifts(job, followed, context, tape)
         exact = exact_job(tape, context)
     (results,) = run_jobs([exact], context)
     if not tape.shots:
         return results
-    plain = [qml.math.detach(value) for value in job.values]
-    drawn = _leaves(job.finish(run(job, plain, context)))
+    drawn = _leaves(job.finish(run(job, [qml.math.detach(value) for value in job.values], context)))
     exacts = _leaves(results) * tape.shots.num_copies
     return _nested([(e - qml.math.detach(e)) + qml.math.convert_like(d, e) for d, e in zip(drawn, exacts)], tape)
+
+
+def _is_traced(value: Array) -> bool:
+    return framework_of(value) != "numpy" and is_followed(value)
+
+
+def _is_linear(measurement: MeasurementProcess) -> bool:
+    """In the density matrix, with constant weights."""
+    weights = () if measurement.obs is None else measurement.obs.data
+    return type(measurement) in (ExpectationMP, ProbabilityMP) and not any(map(_is_traced, weights))
 
 
 def _by_shifts(job: Job, followed: Sequence[int], context: Context, tape: QuantumScript) -> Result:
@@ -77,7 +84,7 @@ def _by_shifts(job: Job, followed: Sequence[int], context: Context, tape: Quantu
 class _Shifted(torch.autograd.Function):
     """The backward pass calls it again, so derivatives of any order are by shifts."""
 
-    jvp = staticmethod(no_forward_mode)
+    jvp = staticmethod(no_forward_mode)  # type: ignore[assignment]
 
     @staticmethod
     def forward(job: Job, followed: Sequence[int], context: Context, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -93,10 +100,12 @@ class _Shifted(torch.autograd.Function):
     def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
         job, followed, tensors = ctx.job, ctx.followed, ctx.saved_tensors
         inputs = [job.program.inputs[k] for k in followed]
-        rows = count_rows(job._replace(values=_with(job.values, followed, tensors))) or 1
+        if (rows := count_rows(job._replace(values=_with(job.values, followed, tensors)))) == 0:
+            return None, None, None, *map(torch.zeros_like, tensors)
+        rows = rows or 1
         columns = [column for each in inputs for column in each.columns]
         widths = [len(each.columns) for each in inputs]
-        flat = [tensor.reshape(-1, width).expand(rows, width) for tensor, width in zip(tensors, widths)]
+        flat = [tensor.reshape(-1 if width else 1, width).expand(rows, width) for tensor, width in zip(tensors, widths)]
         angles = torch.cat([part.to(seeds[0].device, torch.float64) for part in flat], 1)  # [rows, columns]
 
         places, shifts, weights = _rules(job.program, tuple(columns))

@@ -29,12 +29,12 @@ AFFINE = {
 
 def _affine_settings(rank: int, op: Operator) -> tuple[Hashable, ...] | None:
     options = tuple([(name, frozen(value)) for name, value in op.hyperparameters.items()])
-    return (type(op), op.wires.labels, options) if getattr(op.data[0], "ndim", 0) == rank else None
+    return (op.__class__, op.wires.labels, options) if getattr(op.data[0], "ndim", 0) == rank else None
 
 
 def _affine(
     qubits: Qubits,
-    weights: np.ndarray | Angle,
+    weights: Array,
     kind: type[Operator],
     wires: Wires,
     options: Sequence[tuple[str, object]],
@@ -96,7 +96,7 @@ def _are_separate(words: tuple[Letters, ...], must_commute: bool) -> bool:
 
 def _evolution(
     qubits: Qubits, time: Angle, coefficients: np.ndarray, wires: Wires, words: Sequence[Letters], steps: int | None
-) -> list[Operation]:
+) -> Sequence[Operation]:
     """As in PennyLane, Trotter steps leave out the identity."""
     qubit, rotations = dict(zip(wires, qubits)), []
     for word, coefficient in zip(words, coefficients):

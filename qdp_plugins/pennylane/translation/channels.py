@@ -22,7 +22,7 @@ def as_constant(op: Channel) -> Constant | None:
     if not is_stock(op, Channel) or not all(isinstance(value, float | int) for value in op.data):
         return None
     require_room(op)
-    constant = _constant(type(op), op.data, tuple(op.hyperparameters.items()))
+    constant = _constant(op.__class__, op.data, tuple(op.hyperparameters.items()))
     on_qubits(op, constant.array)
     return constant
 

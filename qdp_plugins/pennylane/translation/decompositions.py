@@ -127,7 +127,8 @@ def _rotation(angle: Array, word: PauliWord) -> Operator:
 
 def _trotter_steps(op: qml.ApproxTimeEvolution) -> list[Operator]:
     """As in PennyLane, equal words are joined and the identity is left out."""
-    steps, angles = op.hyperparameters["n"], {}
+    steps = op.hyperparameters["n"]
+    angles: dict[PauliWord, Array] = {}
     for coefficient, word in pauli_terms(op.hyperparameters["hamiltonian"]) or ():
         angles[word] = angles.get(word, 0) + coefficient
     time = op.data[-1] * (2 / steps)

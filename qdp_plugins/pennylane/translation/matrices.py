@@ -65,7 +65,7 @@ def _matrix(op: Operator) -> Array:
     if is_stock(op, Adjoint):
         return dagger(_matrix(op.base))
     if is_stock(op, Controlled):
-        chosen = reduce(np.kron, [np.diag([1 - on, on]) for on in map(int, op.control_values)], np.eye(1))
+        chosen = np.diag(qml.BasisState(np.array(op.control_values, int), op.control_wires).state_vector().ravel())
         blocks = ((chosen, op.control_wires), (_matrix(op.base), op.base.wires))
         chosen, base = alike(*(math.expand_matrix(matrix, wires, op.wires) for matrix, wires in blocks))
         return identity(op, base) - chosen + chosen @ base

@@ -123,7 +123,10 @@ class Scan:
     def _load(self, op: Operator) -> Call:
         if isinstance(op, QdpEmbedding):
             kind: Kind = "indices" if op.encoding.takes_indices else "amplitudes"
-            operand, how = self.parameter(op.data[0], kind, op.ndim_params[0], op.encoding), op.encoding.layers[0].kind
+            operand, how = (
+                self.parameter(op.data[0], kind, op.ndim_params[0], op.encoding),
+                "index" if op.encoding.takes_indices else "normalise",
+            )
         else:
             operand, how = self.parameter(op.data[0], "amplitudes", 1), LOADS[type(op)]
             if op.hyperparameters.get("normalize") or op.hyperparameters.get("pad_with") is not None:

@@ -1,7 +1,7 @@
 """A tape's structure as plain tuples, which are quick to make and to hash, and the operations that they stand for."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from qdp_plugins.encodings import Encoding
 from qdp_plugins.program import Inputs
@@ -76,7 +76,7 @@ class Builder:
         else:
             yield Apply(step[0], qubits, tuple([self.inputs.angle() for _ in range(GATES[step[0]].num_angles)]))
 
-    def declare(self, parameter: Parameter) -> object:
+    def declare(self, parameter: Parameter) -> Any:
         """What operations refer to it by: an Angle or an array of them, columns, or an operand's number."""
         if parameter.position not in self._declared:
             self._declared[parameter.position] = self._new_input(parameter)
