@@ -145,11 +145,12 @@ class QdpDevice(DefaultQubit):
             tapes = [self._with_allocated_wires(tape) for tape in circuits]
             for tape in tapes if self._debugger is not None and self._debugger.active else ():
                 self._take_snapshots(tape, context)
-        if not config.device_options:
-            return _delivered(tuple(self._results(tapes, context)), config)
-        shifted = {k: shifted_results(tape, context) for k, tape in enumerate(tapes) if has_gradient(tape)}
-        others = iter(self._results([tape for k, tape in enumerate(tapes) if k not in shifted], context))
-        return _delivered(tuple([shifted[k] if k in shifted else next(others) for k in range(len(tapes))]), config)
+        is_shifted = [bool(config.device_options) and has_gradient(tape) for tape in tapes]
+        others = iter(self._results([tape for tape, skip in zip(tapes, is_shifted) if not skip], context))
+        results = [shifted_results(tape, context) if own else next(others) for tape, own in zip(tapes, is_shifted)]
+        if config.interface is Interface.AUTOGRAD and (config.device_options or len(tapes) > 1):
+            return tuple(results)  # plain arrays, as from lightning: a transform's arithmetic on PennyLane's is slow
+        return _delivered(tuple(results), config)
 
     def _results(self, tapes: Sequence[QuantumScript], context: Context) -> list[Result]:
         if self._traced_key is not None and any(tape.shots for tape in tapes):
@@ -203,7 +204,7 @@ def _delivered(result: Any, config: ExecutionConfig) -> Any:
         return result if is_backprop else result.clone()  # a view that leaves PennyLane's Function cannot be changed
     if not isinstance(result, np.ndarray | np.generic) or config.interface is Interface.NUMPY:
         return result
-    if is_backprop and not (config.device_options and config.interface is Interface.AUTOGRAD):
+    if is_backprop:
         return qml.math.asarray(result, like=config.interface.get_like())
     is_promised_double = config.interface is Interface.JAX_JIT and result.dtype.kind in "fc"  # by PennyLane's callback
     return result.astype(np.result_type(result, np.float64)) if is_promised_double else result

@@ -102,8 +102,8 @@ def _require_results(query: Query, device: torch.device) -> None:
     bits = max([0, *map(len, query.marginals), *(2 * len(qubits) for qubits in query.reduced)])
     if bits > memory.MAX_QUBITS or not memory.fits(torch.float32.itemsize << bits, device):
         raise memory.TooLargeError(
-            f"A joint distribution or reduced state of this circuit has 2^{bits} entries, which cannot fit in memory. "
-            "Measure fewer qubits together, or use local observables."
+            f"A joint distribution or reduced state of this circuit has 2^{bits} entries, which need at least "
+            f"2^{bits - 28} GiB. Measure fewer qubits together, or use local observables."
         )
 
 

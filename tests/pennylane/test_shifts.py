@@ -159,7 +159,7 @@ def test_tapes_without_a_gradient_are_only_sampled(runs):
     tapes = [qml.tape.QuantumScript([qml.RY(angle, 0)], [m], 5) for m in (qml.expval(Z(0)), qml.sample(wires=0))]
     with torch.no_grad():
         assert_same(qml.execute(tapes, qml.device("qdp.gpu"), "parameter-shift"), (-1, np.ones((5, 1))))
-    assert len(runs) == 1
+    assert {type(run).__name__ for run in runs} == {"Draws"}
 
 
 def test_an_empty_batch_has_a_gradient_of_zero():

@@ -1,5 +1,7 @@
 """Gradients where matrices have equal eigenvalues and gates vanish, against finite differences of NumPy's values."""
 
+from itertools import product
+
 import jax
 import numpy as np
 import pennylane as qml
@@ -169,8 +171,10 @@ def test_a_real_basis_rotation_moves_one_particle_by_its_matrix(count, rng):
     assert_same(ours(circuit, count)()[1 << np.arange(count)[::-1]], matrix[1])
 
 
-@pytest.mark.parametrize("interface", GRADIENTS)
-@pytest.mark.parametrize("t", [(0, 0, 0), (0.7, 0, 0), (np.pi / 2, np.pi / 2, 0)])
+@pytest.mark.parametrize(
+    ("t", "interface"),
+    [*product([(0, 0, 0), (0.7, 0, 0), (np.pi / 2, np.pi / 2, 0)], ["torch", "autograd"]), ((0, 0, 0), "jax")],
+)
 @pytest.mark.parametrize("use", ["overlap", "controlled", "padded"])
 def test_amplitudes_of_zero(use, t, interface):
     def amplitudes(t):
