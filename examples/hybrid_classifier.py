@@ -1,6 +1,6 @@
 """Trains a hybrid network on scikit-learn's handwritten digits: a linear layer, an 8-qubit circuit, a linear layer.
 
-Only the device's name ties this script to qdp_plugins. It runs unchanged, and slower, on "default.qubit".
+With qml.qnn.TorchLayer for QdpLayer, and "default.qubit" for the device, it is a plain PennyLane script, and slower.
 """
 
 from typing import Any
@@ -9,6 +9,8 @@ import pennylane as qml
 import torch
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
+
+from qdp_plugins.pennylane import QdpLayer
 
 QUBITS, LAYERS, EPOCHS, BATCH = 8, 2, 8, 64
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -27,7 +29,7 @@ def main() -> None:
     parts = train_test_split((images / 16).astype("float32"), labels, test_size=0.25, random_state=0)
     x_train, x_test, y_train, y_test = (torch.as_tensor(part, device=DEVICE) for part in parts)
 
-    quantum = qml.qnn.TorchLayer(circuit, {"weights": (LAYERS, QUBITS, 3)}, lambda w: torch.nn.init.normal_(w, std=0.3))
+    quantum = QdpLayer(circuit, {"weights": (LAYERS, QUBITS, 3)}, lambda w: torch.nn.init.normal_(w, std=0.3))
     model = torch.nn.Sequential(torch.nn.Linear(64, QUBITS), quantum, torch.nn.Linear(QUBITS, 10)).to(DEVICE)
     optimiser = torch.optim.Adam(model.parameters(), lr=0.03)
 

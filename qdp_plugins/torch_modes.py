@@ -4,8 +4,9 @@ torch has no public way to ask most of this. Every use of its private names is h
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import wraps
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import reduce, wraps
+from operator import or_
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -17,6 +18,14 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _TRACERS = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
+
+
+def _keys(*names: str) -> torch.DispatchKeySet:
+    return reduce(or_, [torch.DispatchKeySet(getattr(torch.DispatchKey, name)) for name in names])
+
+
+_LAZY = _keys("Conjugate", "Negative", "ZeroTensor")
+_PASSED = _LAZY | _keys("ADInplaceOrView", "AutogradFunctionality", "AutogradOther", "AutogradNestedTensor")
 
 
 def in_forward_mode() -> bool:
@@ -75,16 +84,13 @@ def untraced() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def above_dispatcher() -> Iterator[None]:
+def above_dispatcher() -> AbstractContextManager[object]:
     """For an operator that is written in torch itself, and needs autograd, views and lazy conjugates to work.
 
     The dispatcher switches off the layers that a call has passed, and conjugation is then skipped without an error.
     """
-    with ExitStack() as stack, torch.inference_mode(False):
-        for key in ("Conjugate", "Negative", "ZeroTensor", "ADInplaceOrView"):
-            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(getattr(torch.DispatchKey, key), False))
-        yield
+    excluded = torch._C._dispatch_tls_local_exclude_set() - (_LAZY if torch.is_inference_mode_enabled() else _PASSED)
+    return torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded)
 
 
 def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

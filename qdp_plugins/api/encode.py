@@ -11,7 +11,7 @@ from torch import Tensor
 from qdp_plugins.api.binding import bind
 from qdp_plugins.api.direct import encode_directly
 from qdp_plugins.bridges.torch.execution import compute_states
-from qdp_plugins.bridges.torch.operator import as_node
+from qdp_plugins.bridges.torch.operator import Job, as_node
 from qdp_plugins.encodings import as_rows, check_features, count_qubits
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.arrays import as_tensor, has_nan, plain_rows
@@ -60,7 +60,7 @@ def encode(
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _Job(Job):
     """A call of `encode` in a graph."""
 
     encoding: str
@@ -77,7 +77,7 @@ class _Job:
             encode_on(target, tensors[0], self.encoding, self.num_qubits, self.bit_order, self.validate, self.options)
         ]
 
-    def blank_results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    def blank(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         features, batched = as_rows(tensors[0], self.encoding, self.num_qubits)
         size = 1 << count_qubits(self.encoding, int(features.shape[1]), self.num_qubits)
         return [torch.empty((*features.shape[:batched], size), dtype=self.dtype, device=self.device)]

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any
@@ -65,6 +66,8 @@ class QdpLayer(TorchLayer):
     def __getattr__(self, name: str) -> Any:
         if name == "qnode_weights" and "_weight_names" in vars(self):
             return {name: getattr(self, name) for name in self._weight_names}
+        if name == "__wrapped__":  # the QNode's would pass for this module's own signature
+            raise AttributeError(name)
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -76,10 +79,14 @@ class QdpLayer(TorchLayer):
         state = {key: value for key, value in super().__getstate__().items() if key != "_replayer"}
         state["qnode"] = qnode = copy.copy(self.qnode)
         qnode._tape = qnode._qfunc_output = None  # they hold the last batch
+        # Pickle finds a function by its name, but `@qml.qnode` has given that name to the QNode.
+        if getattr(inspect.getmodule(qnode.func), name := getattr(qnode.func, "__name__", ""), None) is self.qnode:
+            state["qnode"] = f"{qnode.func.__module__}:{name}"
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        qnode = state["qnode"]
+        super().__setstate__({**state, "qnode": pkgutil.resolve_name(qnode) if isinstance(qnode, str) else qnode})
         self._set_up()
 
 

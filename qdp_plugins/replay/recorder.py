@@ -113,6 +113,8 @@ class Recorder(TorchFunctionMode):
             self._refuse(f"lets a tensor's value steer `{title}`")
         elif varies and _modes() != self._modes:
             self._refuse("switches gradients or autocast on or off, as a custom autograd Function does")
+        elif keywords.get("generator") is not None:
+            self._refuse("draws from a generator of its own")
         elif "random" in findings:
             varies = transcript.is_random = True
         transcript.changes_in_place |= writes

@@ -115,8 +115,10 @@ class Scene:
         is_static = all(isinstance(size, int) for tensor in tensors for size in tensor.shape)
         if is_static and isinstance(known := self._known.get(_key(tensors)), Transcript):
             with untraced():
-                constants = {name: constant.numpy(force=True) for name, constant in known.constants.items()}
-            fresh = {name: torch.tensor(array, device=name.device) for name, array in constants.items()}
+                constants = {name: constant.tolist() for name, constant in known.constants.items()}
+            fresh = {
+                name: torch.tensor(entries, dtype=name.dtype, device=name.device) for name, entries in constants.items()
+            }
             return replace(known, constants=fresh).play(tensors)
         obstacle, result = self.surroundings.obstacle, None
         if obstacle is None:

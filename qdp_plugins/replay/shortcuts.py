@@ -14,7 +14,7 @@ from torch import Tensor
 
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.program import Input, Program
-from qdp_plugins.replay.transcript import Line, Name, Simulated, Transcript, called
+from qdp_plugins.replay.transcript import Line, Name, Simulated, Transcript, called, leaves
 from qdp_plugins.simulation.packing import Rewired
 
 LARGEST_FOLLOWED = 1 << 22  # entries of a tensor. Beyond this, the lines that take it apart cost little by comparison.
@@ -24,7 +24,7 @@ _MOVES = {
     *("__getitem__", "select", "narrow", "index_select", "take", "flip", "roll", "clone", "contiguous"),
     *("unbind", "unbind_copy", "split", "chunk", "unsafe_chunk"),
     *("stack", "hstack", "vstack", "column_stack", "cat", "concatenate"),
-    *("reshape", "view", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze", "expand", "broadcast_to", "repeat"),
+    *("reshape", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze", "expand", "broadcast_to", "repeat"),
     *("tile", "T", "mT", "t", "transpose", "permute", "movedim", "moveaxis", "swapaxes"),
 }
 _ENTRYWISE = {
@@ -42,18 +42,23 @@ class Picks(NamedTuple):
 
 def shortened(transcript: Transcript) -> Transcript:
     """For one in which nothing changes in place."""
-    writer = _Writer(dict(transcript.constants))
-    for lines in [[line] for line in transcript.lines] if transcript.is_random else _alike(transcript.lines):
-        writer.add(lines)
-    output = writer.whole(transcript.outputs[0])
-    needed, kept = {output}, []
-    for line in reversed(writer.lines):
-        is_draw = transcript.is_random and called(line.function) not in _MOVES  # later draws depend on it
-        if is_draw or not line.results or needed.intersection(line.results):
+    writer, lines = _Writer(dict(transcript.constants)), _needed(transcript).lines
+    for group in [[line] for line in lines] if transcript.is_random else _alike(lines):
+        writer.add(group)
+    outputs = [writer.whole(transcript.outputs[0])]
+    return _needed(replace(transcript, constants=writer.constants, lines=writer.lines, outputs=outputs))
+
+
+def _needed(transcript: Transcript) -> Transcript:
+    """Without the lines and constants that the output does not depend on."""
+    needed, kept = set(transcript.outputs), []
+    for line in reversed(transcript.lines):
+        may_draw = transcript.is_random and called(line.function) not in _MOVES  # later draws would depend on it
+        if may_draw or not line.results or needed.intersection(line.results):
             needed.update(line.reads)
             kept.append(line)
-    constants = {name: tensor for name, tensor in writer.constants.items() if name in needed}
-    return replace(transcript, constants=constants, lines=kept[::-1], outputs=[output])
+    constants = {name: tensor for name, tensor in transcript.constants.items() if name in needed}
+    return replace(transcript, constants=constants, lines=kept[::-1])
 
 
 def _alike(lines: Sequence[Line]) -> list[list[Line]]:
@@ -107,6 +112,8 @@ class _Writer:
         return self._gathered(self._picks[name]) if name in self._picks else name
 
     def _write(self, line: Line) -> None:
+        if called(line.function) == "view" and not line.keywords and not leaves(line.arguments, torch.dtype):
+            line = line._replace(function=Tensor.reshape)  # what it reads may now have other strides
         self.lines.append(line)
         if called(line.function) not in _MOVES or not _is_followed(line):
             return

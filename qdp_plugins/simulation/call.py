@@ -44,29 +44,35 @@ class Call:
         size = (rows or 1) * simulation.largest * target.dtype.itemsize // 2
         memory.require(size, target.device, "The result", "Measure fewer qubits, or pass fewer rows at a time.")
         self._direct: Direct | None = None
-        self._direct_size: int | None = None  # the bytes that going directly takes, if that is possible
 
         plan = simulation.angle_plan
-        if plan and rows and signature.is_tidy and target.device == signature.home:
+        self.can_go_directly = bool(plan and rows and signature.is_tidy and target.device == signature.home)
+        if plan and self.can_go_directly:
             states = rows * target.dtype.itemsize << plan.num_qubits
             spare = 2 * states * (simulation.readout.spare_states or 0)
             self._direct_size = spare + sum(pair.needs(plan, rows, target, backward=True).values())
 
     def results(self, values: Sequence[Array]) -> list[Tensor]:
         """One for each measurement, on the tensors' device, and differentiable."""
-        size = self._direct_size
-        if size is None or in_transform() or not memory.fits(size, self.target.device):
+        if in_transform() or not self.fits_directly():
             results = [result.to(self.signature.home) for result in self._in_general(values)]
         else:
             results = self._directly(values)
         return [result[0] for result in results] if self.batch is None else results
 
+    def fits_directly(self) -> bool:
+        return self.can_go_directly and memory.fits(self._direct_size, self.target.device)
+
+    def direct(self, like: Sequence[Array]) -> Direct:
+        if self._direct is None:
+            assert self.simulation.angle_plan
+            self._direct = Direct(self.simulation.angle_plan, self.layout, like, self.rows, self.target, self.settings)
+        return self._direct
+
     def _directly(self, values: Sequence[Array]) -> list[Tensor]:
         simulation, settings, layout = self.simulation, self.settings, self.layout
-        if self._direct is None:
-            assert simulation.angle_plan
-            self._direct = Direct(simulation.angle_plan, layout, values, self.rows, self.target, settings)
-        states, expectations = self._direct(values, self.signature.framework == "torch" and torch.is_grad_enabled())
+        is_followed = self.signature.framework == "torch" and torch.is_grad_enabled()
+        states, expectations = self.direct(values)(values, is_followed)
         if simulation.is_table:
             return [expectations]  # type: ignore[list-item]
         coefficients = layout.joined_coefficients(values, self.target.device)

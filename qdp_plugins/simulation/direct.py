@@ -45,13 +45,16 @@ class Direct:
     def packed(self, values: Sequence[Array]) -> Numbers:
         return pair.prepared(self.plan, self.layout.numbers(values, self.rows, self.target.device), self.target)
 
-    def forward(self, values: Sequence[Array], keep: bool) -> tuple[Outcome, Angles]:
+    def angles(self, values: Sequence[Array]) -> Angles:
         lone = self._lone
         per_row, shared = [None if k is None else values[k] for k in lone] if lone else self.packed(values).flat
-        angles = (  # detached, since `module.to()` changes what a parameter itself holds
+        return (  # detached, since `module.to()` changes what a parameter itself holds
             None if per_row is None else per_row.detach().resolve_neg().contiguous(),
             None if shared is None else shared.detach().resolve_neg().contiguous(),
         )
+
+    def forward(self, values: Sequence[Array], keep: bool) -> tuple[Outcome, Angles]:
+        angles = self.angles(values)
         outcome, is_good = self._pair.forward(angles, keep)
         if not is_good and self.settings.validate:
             packed, name_row = Packed(Numbers(self.rows, *angles), None), self.settings.name_row

@@ -1,7 +1,6 @@
 """Exact results, in the framework of the values and differentiable there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
 
 import torch
@@ -9,20 +8,19 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from qdp_plugins.bridges.frameworks import Array, to_host
-from qdp_plugins.bridges.torch.operator import as_node
 from qdp_plugins.program import Program
 from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.simulation.call import find_call
 from qdp_plugins.simulation.channels import with_extras
 from qdp_plugins.simulation.diagnosis import check_values
 from qdp_plugins.simulation.followed import Followed
+from qdp_plugins.simulation.nodes import simulate_as_node
 from qdp_plugins.simulation.packing import detached_from_caller, find_layout
-from qdp_plugins.simulation.preparation import find_simulation, whole_plan
-from qdp_plugins.simulation.settings import Settings, home_of
+from qdp_plugins.simulation.preparation import whole_plan
+from qdp_plugins.simulation.settings import Settings
 from qdp_plugins.torch_modes import in_graph, uncompiled, untraced
 
 _DEFAULTS = Settings()
-USUAL_ROWS = 16  # what a graph plans for while its rows are symbolic
 
 
 @uncompiled
@@ -37,7 +35,10 @@ def simulate(program: Program, values: Sequence[Array], settings: Settings = _DE
     if has_torch_function_unary(None):  # true only under a mode
         return handle_torch_function(simulate, (), program, values, settings)
     if in_graph():
-        return _in_graph(program, values, settings)
+        if any(isinstance(value, Tensor) for value in values):
+            return simulate_as_node(program, values, settings)
+        with untraced():  # the results are constants of the graph
+            return simulate(program, values, settings)
 
     call = find_call(program, values, settings)
     framework = call.signature.framework
@@ -51,49 +52,6 @@ def simulate(program: Program, values: Sequence[Array], settings: Settings = _DE
         return import_module("qdp_plugins.simulation.traced").simulate_traced(call, values)
     followed = Followed(call, values)
     return import_module("qdp_plugins.bridges.autograd").call(followed, followed.arrays(values))
-
-
-def _in_graph(program: Program, values: Sequence[Array], settings: Settings) -> list[Array]:
-    tensors = [value for value in values if isinstance(value, Tensor)]
-    if not tensors:  # the results are constants of the graph
-        with untraced():
-            return simulate(program, values, settings)
-    constants = tuple([None if isinstance(value, Tensor) else value for value in values])
-    return as_node(_Job(program, constants, settings.dtype, settings.device, settings.validate), tensors)
-
-
-@dataclass(frozen=True, eq=False)
-class _Job:
-    """A call of `simulate` in a graph."""
-
-    program: Program
-    constants: tuple[Array | None, ...]  # the values, with None in each tensor's place
-    dtype: torch.dtype | None
-    device: torch.device | None
-    validate: bool
-
-    def results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        values = self._values(tensors)
-        return find_call(self.program, values, self._settings).results(values)
-
-    def blank_results(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        values = self._values(tensors)
-        layout, home = find_layout(self.program, values), home_of(values)
-        rows = [values[k].shape[0] for k in layout.batched[:1]]
-        with untraced():
-            target = self._settings.target(self._settings.precision(self.program, values), home)
-            planned = next((size if isinstance(size, int) else USUAL_ROWS for size in rows), 1)
-            shapes = find_simulation(layout, planned or 1, target.device).shapes
-        dtypes = {True: target.dtype, False: target.dtype.to_real()}
-        return [torch.empty((*rows, *each.shape), dtype=dtypes[each.is_complex], device=home) for each in shapes]
-
-    @property
-    def _settings(self) -> Settings:
-        return Settings(self.dtype, self.device, self.validate)
-
-    def _values(self, tensors: Sequence[Tensor]) -> list[Array]:
-        given = iter(tensors)
-        return [next(given) if value is None else value for value in self.constants]
 
 
 def as_circuit(

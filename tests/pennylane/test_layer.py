@@ -384,6 +384,27 @@ def test_pickles_hold_arguments_and_weights():
         compare(twin, theirs, 2)
 
 
+@qml.qnode(qml.device("qdp.gpu", torch_device="cpu"))
+def decorated(inputs, w, b):
+    return templates(inputs, w, b)
+
+
+def test_a_decorated_qnode_is_pickled_by_its_name():
+    ours, x = QdpLayer(decorated, SHAPES), features(2)
+    assert_close(pickle.loads(pickle.dumps(ours))(x), ours(x))
+
+
+def test_arithmetic_that_no_gate_reads_has_no_gradient():
+    def circuit(inputs, w, b):
+        roots = [(inputs[..., wire % N] ** 2).sqrt().view(-1) for wire in range(6)]
+        for root in roots[1:3] + roots[4:]:
+            qml.RY(root, 0)
+        return every_z()
+
+    (ours, theirs), x = layers(circuit), torch.tensor([[0.0, 0.4, 0.9]], dtype=torch.float64, requires_grad=True)
+    assert_close([step(ours, x), step(ours, x)], [step(theirs, x)] * 2)
+
+
 def test_pennylanes_tools_take_it_for_a_torch_layer():
     (ours, theirs), x = layers(gate_by_gate), features()
     assert qml.draw(ours)(x) == qml.draw(theirs)(x)

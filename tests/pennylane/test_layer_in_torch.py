@@ -10,9 +10,9 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.func import functional_call, grad, jacfwd, jacrev, vmap
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from qdp_plugins.pennylane import QdpLayer
+from tests.host_traffic import HostTraffic
 from tests.pennylane.test_layer import (
     READINGS,
     SHAPES,
@@ -184,7 +184,7 @@ def test_opacus_gets_each_samples_gradient():
     )
 
 
-def test_distributed_data_parallel(tmp_path):
+def test_distributed_data_parallel():
     ours, theirs = layers(gate_by_gate)
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     try:
@@ -197,16 +197,6 @@ def test_distributed_data_parallel(tmp_path):
         torch.distributed.destroy_process_group()
     assert_close([ours.w.grad, ours.b.grad], [theirs.w.grad, theirs.b.grad])
     assert is_replayed(ours, x)
-
-
-class HostTraffic(TorchDispatchMode):
-    """Fails on what a CUDA graph cannot capture. Reading a meta tensor back fails by itself."""
-
-    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
-        result = operator(*arguments, **(keywords or {}))
-        tensors = [t for t in torch.utils._pytree.tree_leaves([arguments, result]) if torch.is_tensor(t) and t.ndim]
-        assert len({tensor.device for tensor in tensors}) <= 1, operator
-        return result
 
 
 @pytest.mark.parametrize("function", [templates, gate_by_gate, arithmetic, amplitudes])

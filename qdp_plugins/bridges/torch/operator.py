@@ -4,9 +4,10 @@ The node names its job by a text that spells the job out, so a saved graph runs 
 Calls outside a graph never come here, since the dispatcher costs as much as a small circuit.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,34 +16,51 @@ from qdp_plugins.bridges.torch.spelling import read, spell
 from qdp_plugins.torch_modes import above_dispatcher, in_forward_mode
 
 
-class Job(Protocol):
+class Job(ABC):
     """A frozen dataclass that holds no tensor."""
 
+    num_kept = 0  # tensors that follow the results, only for `gradients` to read
+
+    @abstractmethod
     def results(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         """Differentiable, and the same for the same tensors."""
 
-    def blank_results(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Empty tensors like the results. The rows may be symbolic."""
+    @abstractmethod
+    def blank(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Empty tensors like those from `forward`. The rows may be symbolic."""
+
+    def forward(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The results, then what is kept."""
+        with above_dispatcher(), torch.no_grad():
+            return self.results(tensors)
+
+    def gradients(
+        self, tensors: Sequence[Tensor], kept: Sequence[Tensor], seeds: Sequence[Tensor], wanted: Sequence[bool]
+    ) -> Sequence[Tensor]:
+        """Of the wanted tensors, given those of the results."""
+        with torch.inference_mode(False), above_dispatcher(), torch.enable_grad():
+            leaves = [tensor.detach().requires_grad_(want) for tensor, want in zip(tensors, wanted)]
+            return _pulled_back(self, leaves, seeds, wanted, again=False)
 
 
 def as_node(job: Job, tensors: Sequence[Tensor]) -> list[Tensor]:
     """`job.results(tensors)`, which a tracer sees as one operator."""
-    return _run(spell(job), list(tensors))
+    outputs = _run(spell(job), list(tensors))
+    return outputs[: len(outputs) - job.num_kept]
 
 
 @torch.library.custom_op("qdp::run", mutates_args=())
 def _run(job: str, tensors: list[Tensor]) -> list[Tensor]:
     if in_forward_mode():  # torch would drop the tangents without a word
         raise RuntimeError("A traced or exported circuit has no forward mode. Use reverse mode, or the model itself.")
-    with above_dispatcher(), torch.no_grad():
-        return _fresh(read(job).results(tensors))
+    return _fresh(read(job).forward(tensors))
 
 
 @torch.library.custom_op("qdp::gradients", mutates_args=())
-def _gradients(job: str, tensors: list[Tensor], seeds: list[Tensor], wanted: list[bool]) -> list[Tensor]:
-    with above_dispatcher(), torch.enable_grad():
-        leaves = [tensor.detach().requires_grad_(want) for tensor, want in zip(tensors, wanted)]
-        return _fresh(_pulled_back(read(job), leaves, seeds, wanted, again=False))
+def _gradients(
+    job: str, tensors: list[Tensor], kept: list[Tensor], seeds: list[Tensor], wanted: list[bool]
+) -> list[Tensor]:
+    return _fresh(read(job).gradients(tensors, kept, seeds, wanted))
 
 
 def _pulled_back(
@@ -62,32 +80,39 @@ def _fresh(tensors: Sequence[Tensor]) -> list[Tensor]:
     for tensor in tensors:
         is_plain = tensor.is_contiguous() and not (tensor.storage_offset() or tensor.is_conj() or tensor.is_neg())
         if not is_plain or id(tensor.untyped_storage()) in fresh:
-            tensor = tensor.clone(memory_format=torch.contiguous_format)
+            with above_dispatcher():
+                tensor = tensor.detach().clone(memory_format=torch.contiguous_format)
         fresh[id(tensor.untyped_storage())] = tensor
     return list(fresh.values())
 
 
 @_run.register_fake
 def _(job: str, tensors: list[Tensor]) -> list[Tensor]:
-    return list(read(job).blank_results(tensors))
+    return list(read(job).blank(tensors))
 
 
 @_gradients.register_fake
-def _(job: str, tensors: list[Tensor], seeds: list[Tensor], wanted: list[bool]) -> list[Tensor]:
+def _(job: str, tensors: list[Tensor], kept: list[Tensor], seeds: list[Tensor], wanted: list[bool]) -> list[Tensor]:
     return [tensor.new_empty(tensor.shape) for tensor in compress(tensors, wanted)]
 
 
 def _remember(ctx: Any, inputs: tuple[str, list[Tensor]], output: list[Tensor]) -> None:
-    ctx.job = inputs[0]
-    ctx.save_for_backward(*inputs[1])
+    ctx.job, tensors = inputs
+    ctx.num_results = len(output) - read(ctx.job).num_kept
+    ctx.mark_non_differentiable(*output[ctx.num_results :])
+    ctx.set_materialize_grads(ctx.num_results > 1)
+    ctx.save_for_backward(*tensors, *output[ctx.num_results :])
 
 
 def _backward(ctx: Any, seeds: list[Tensor]) -> tuple[None, list[Tensor | None]]:
-    tensors, wanted = list(ctx.saved_tensors), list(ctx.needs_input_grad[1])
+    saved, wanted, seeds = list(ctx.saved_tensors), list(ctx.needs_input_grad[1]), seeds[: ctx.num_results]
+    tensors, kept = saved[: len(wanted)], saved[len(wanted) :]
+    if seeds[0] is None:
+        return None, [None] * len(wanted)
     if torch.is_grad_enabled():  # for a second derivative. The views keep a tensor that came twice apart.
         found = _pulled_back(read(ctx.job), [tensor.view_as(tensor) for tensor in tensors], seeds, wanted, again=True)
     else:
-        found = _gradients(ctx.job, tensors, seeds, wanted)
+        found = _gradients(ctx.job, tensors, kept, seeds, wanted)
     gradients = iter(found)
     return None, [next(gradients) if want else None for want in wanted]
 
