@@ -200,7 +200,8 @@ def test_distributed_data_parallel():
 
 
 @pytest.mark.parametrize("function", [templates, gate_by_gate, arithmetic, amplitudes])
-def test_a_warm_step_needs_nothing_of_the_host(function):
+def test_a_warm_step_needs_nothing_of_the_host(function, monkeypatch):
+    monkeypatch.setenv("QDP_BACKEND", "torch")
     layer, x = layers(function, validate=False)[0].to("meta"), features(4).detach().to("meta").requires_grad_()
     for _ in range(2):
         layer(x).sum().backward()

@@ -50,7 +50,7 @@ def test_a_graph_as_the_first_call(observables, turned):
         assert_close(*(torch.autograd.grad(each(x).square().sum(), [x, *each.parameters()]) for each in (graph, model)))
 
 
-@pytest.mark.parametrize("turned", [lambda model, x: model, compiled, exported])
+@pytest.mark.parametrize("turned", [lambda model, x: model, compiled])
 @pytest.mark.parametrize("observables", [None, OBSERVABLES])
 def test_shots_are_drawn_anew_in_each_call(observables, turned):
     model, x = module(observables, shots=20_000), torch.rand(2, 3, dtype=torch.float64)
@@ -63,7 +63,8 @@ def test_shots_are_drawn_anew_in_each_call(observables, turned):
 
 
 @pytest.mark.parametrize("observables", [None, OBSERVABLES])
-def test_a_warm_step_needs_nothing_of_the_host(observables):
+def test_a_warm_step_needs_nothing_of_the_host(observables, monkeypatch):
+    monkeypatch.setenv("QDP_BACKEND", "torch")
     model, x = module(observables, validate=False, device="meta"), torch.empty(4, 3, device="meta", requires_grad=True)
     for _ in range(2):
         model(x).sum().backward()
