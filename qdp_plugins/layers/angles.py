@@ -28,7 +28,7 @@ class Angle:
 
     @property
     def per_row(self) -> bool:
-        return any(slot.per_row for slot in self.slots)
+        return bool(self.slots) and (self.slots[0].per_row or self.slots[-1].per_row)
 
     def __mul__(self, factor: float) -> "Angle":
         return Angle(self.scale * factor, self.slots, self.shift)

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 
 def mask_of(qubits: Iterable[int]) -> int:
-    return sum(1 << qubit for qubit in set(qubits))
+    mask = 0
+    for qubit in qubits:
+        mask |= 1 << qubit
+    return mask
 
 
 def qubits_of(mask: int) -> list[int]:
@@ -38,8 +41,9 @@ def combine(vectors: Sequence[int], mask: int) -> int:
 def transposed(vectors: Sequence[int]) -> tuple[int, ...]:
     result = [0] * len(vectors)
     for k, vector in enumerate(vectors):
-        for bit in qubits_of(vector):
-            result[bit] |= 1 << k
+        while vector:
+            result[(vector & -vector).bit_length() - 1] |= 1 << k
+            vector &= vector - 1
     return tuple(result)
 
 

@@ -11,7 +11,8 @@ from qdp_plugins.layers.gates import support
 from qdp_plugins.planning.fused import Chain, Spin, Stage
 
 AXES = {"X": (1.0, 0.0, 0.0), "Y": (0.0, 1.0, 0.0), "Z": (0.0, 0.0, 1.0)}
-HADAMARD = Spin((math.sqrt(0.5), 0.0, math.sqrt(0.5)), Angle(math.pi))  # H is i times this
+HALF_TURN, HALF_TURN_BACK = Angle(math.pi), Angle(-math.pi)
+HADAMARD = Spin((math.sqrt(0.5), 0.0, math.sqrt(0.5)), HALF_TURN)  # H is i times this
 LONGEST_RUN = 8  # gates of a qubit in one stage: backends pad every chain to the longest
 
 
@@ -95,8 +96,8 @@ class Fuser:
             draft.flipped ^= 1 << target
             draft.closed |= 1 << target
         else:
-            self._add_gate(Gate("X", target, Angle(math.pi)))
-            self.global_angles.append(Angle(-math.pi))
+            self._add_gate(Gate("X", target, HALF_TURN))
+            self.global_angles.append(HALF_TURN_BACK)
 
     def _add_joint(self, layer: Exchange | Dense) -> None:
         mask = support(layer)
@@ -130,25 +131,27 @@ class Fuser:
         for qubit in list(self.waiting):
             self._meet([qubit])
         stages = [self._stage(draft) for draft in self.drafts]
-        angles = [term.angle for term in merged(Term(0, angle) for angle in self.global_angles)]
-        if self.keep_global_phase and angles:
-            stages = self._with_global_phase(stages, angles)
+        if self.keep_global_phase and (terms := merged(Term(0, angle) for angle in self.global_angles)):
+            stages = self._with_global_phase(stages, [term.angle for term in terms])
         return [stage for k, stage in enumerate(stages) if any(stage) or (self.fresh and k == 0)]
 
     def _stage(self, draft: _Draft) -> Stage:
         if draft.terms:
             # Z rotations that end a run join the Phase, if what stays behind no longer depends on any value.
             for qubit, gates in draft.gates.items():
+                if not gates or gates[-1].name != "Z":
+                    continue
                 end = max((k + 1 for k, gate in enumerate(gates) if gate.name != "Z"), default=0)
                 if not any(gate.angle.slots for gate in gates[:end]):
                     draft.terms += [Term(1 << qubit, gate.angle) for gate in gates[end:]]
                     del gates[end:]
         runs = {qubit: gates for qubit, gates in sorted(draft.gates.items()) if gates}
-        affine = Affine(transposed(draft.rows), draft.flipped)
-        rest = merged(draft.terms), None if affine == self.identity else affine, tuple(draft.joint)
+        moves = draft.flipped or tuple(draft.rows) != self.identity.columns
+        permutation = Affine(transposed(draft.rows), draft.flipped) if moves else None
+        rest = merged(draft.terms) if draft.terms else (), permutation, tuple(draft.joint)
         if all(len(gates) == 1 and gates[0].name == "H" for gates in runs.values()):
             return Stage({}, sum(1 << qubit for qubit in runs), *rest)
-        self.global_angles += [Angle(-math.pi) for gates in runs.values() for gate in gates if gate.name == "H"]
+        self.global_angles += [HALF_TURN_BACK for gates in runs.values() for gate in gates if gate.name == "H"]
         chains = {qubit: _folded(map(_spin, gates)) for qubit, gates in runs.items()}
         return Stage(chains, 0, *rest)
 
@@ -172,11 +175,14 @@ def _spin(gate: Gate) -> Spin:
 
 def merged(terms: Iterable[Term]) -> tuple[Term, ...]:
     """Adds up the terms that differ only in scale, and drops those that come to nothing."""
-    scales: defaultdict[tuple[int, tuple[Slot, ...], float], list[float]] = defaultdict(list)
-    for mask, angle in terms:
-        scales[mask, angle.slots, angle.shift].append(angle.scale)
-    sums = (Term(mask, Angle(math.fsum(parts), slots, shift)) for (mask, slots, shift), parts in scales.items())
-    return tuple(term for term in sums if term.angle.slots or term.angle.scale % (4 * math.pi))
+    alike: defaultdict[tuple[int, tuple[Slot, ...], float], list[Term]] = defaultdict(list)
+    for term in terms:
+        alike[term.mask, term.angle.slots, term.angle.shift].append(term)
+    sums = [
+        Term(mask, Angle(math.fsum([term.angle.scale for term in some]), slots, shift)) if len(some) > 1 else some[0]
+        for (mask, slots, shift), some in alike.items()
+    ]
+    return tuple([term for term in sums if term.angle.slots or term.angle.scale % (4 * math.pi)])
 
 
 def _folded(spins: Iterable[Spin]) -> Chain:

@@ -29,13 +29,15 @@ class _Euler(NamedTuple):
 
     about_z: list[list[Angle]]  # one list more than there are RYs
     about_y: list[Angle]
+    diagonals: int  # a mask of the lists of Z rotations that are not empty
+    per_row: int  # and of those that depend on the row
 
 
-def lowered(steps: Iterable[TileStep], tile: int) -> list[TileStep]:
-    """The same steps in cheaper ones, for a tile with this mask of qubits."""
+def lowered(steps: Iterable[TileStep], tile: int, rewrites: bool) -> list[TileStep]:
+    """The same steps in cheaper ones, for a tile with this mask of qubits. Without `rewrites`, they only merge."""
     result: list[TileStep] = []
     for step in steps:
-        for part in _as_rotations(step.chains) if isinstance(step, Gates) else [step]:
+        for part in _as_rotations(step.chains) if rewrites and isinstance(step, Gates) else [step]:
             _append(result, part)
     settled = (_settled(step, tile) if isinstance(step, Diagonal) else step for step in result)
     return [step for step in settled if not isinstance(step, Diagonal) or step.terms]
@@ -70,10 +72,12 @@ def _as_rotations(chains: dict[int, Chain]) -> list[TileStep]:
     eulers = {qubit: _euler(chain) for qubit, chain in chains.items()}
     lengths = sorted({len(euler.about_y) for euler in eulers.values()})
     choices = [{q: euler for q, euler in eulers.items() if len(euler.about_y) <= most} for most in lengths]
-    choices.append({qubit: euler for qubit, euler in eulers.items() if not any(euler.about_z)})
+    choices.append({qubit: euler for qubit, euler in eulers.items() if not euler.diagonals})
     chosen = min(choices, key=lambda real: _cost(real.values()) + GATE_COST * (len(chains) - len(real)))
+    if not chosen:
+        return [Gates(chains)]
 
-    rounds = max([len(euler.about_y) for euler in chosen.values()], default=0)
+    rounds = max([len(euler.about_y) for euler in chosen.values()])
     terms: list[list[Term]] = [[] for _ in range(rounds + 1)]
     angles: list[dict[int, Angle]] = [{} for _ in range(rounds + 1)]
     for qubit, euler in chosen.items():
@@ -90,21 +94,23 @@ def _as_rotations(chains: dict[int, Chain]) -> list[TileStep]:
 
 
 def _cost(eulers: Iterable[_Euler]) -> float:
-    rotations, rounds, diagonals = 0, 0, dict[int, int]()
-    for about_z, about_y in eulers:
-        rotations, rounds = rotations + len(about_y), max(rounds, len(about_y))
-        for k, angles in enumerate(about_z):
-            if angles and diagonals.get(k) != PER_ROW_DIAGONAL_COST:
-                diagonals[k] = PER_ROW_DIAGONAL_COST if any(a.per_row for a in angles) else SHARED_DIAGONAL_COST
-    # The first and the last diagonal are usually shared with a neighbouring stage.
-    return ROTATION_COST * rotations + sum(cost / 2 if k in (0, rounds) else cost for k, cost in diagonals.items())
+    rotations = rounds = diagonals = per_row = 0
+    for euler in eulers:
+        rotations, rounds = rotations + len(euler.about_y), max(rounds, len(euler.about_y))
+        diagonals, per_row = diagonals | euler.diagonals, per_row | euler.per_row
+    outer = 1 | 1 << rounds  # the first and the last diagonal are usually shared with a neighbouring stage
+    shared, own = (mask.bit_count() - (mask & outer).bit_count() / 2 for mask in (diagonals ^ per_row, per_row))
+    return ROTATION_COST * rotations + SHARED_DIAGONAL_COST * shared + PER_ROW_DIAGONAL_COST * own
 
 
 def _euler(chain: Chain) -> _Euler:
-    euler = _Euler([[]], [])
+    about_z: list[list[Angle]] = [[]]
+    about_y: list[Angle] = []
+    per_row = 0
     for spin in chain:
         if spin.axis == AXES["Z"]:
-            euler.about_z[-1].append(spin.angle)
+            about_z[-1].append(spin.angle)
+            per_row |= spin.angle.per_row << len(about_y)
             continue
         if spin.axis == AXES["Y"]:
             before, tilt, after = None, spin.angle, None
@@ -112,10 +118,10 @@ def _euler(chain: Chain) -> _Euler:
             before, tilt, after = QUARTER_TURN, spin.angle, QUARTER_TURN_BACK
         else:
             before, tilt, after = _constant_euler(spin)
-        euler.about_z[-1].extend([before] if before else [])
-        euler.about_y.append(tilt)
-        euler.about_z.append([after] if after else [])
-    return euler
+        about_z[-1] += [before] if before else []
+        about_y.append(tilt)
+        about_z.append([after] if after else [])
+    return _Euler(about_z, about_y, sum([1 << k for k, angles in enumerate(about_z) if angles]), per_row)
 
 
 @lru_cache(maxsize=256)

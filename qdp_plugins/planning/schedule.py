@@ -26,6 +26,7 @@ class Tiling(NamedTuple):
     contiguous: int  # the lowest qubits, which every tile includes so that reads and writes fill cache lines
     matrix_qubits: int = 4  # a matrix on more targets stays outside the sweeps
     lossy: int = 0  # the most non-unitary matrices in a sweep; with 0 they too stay outside
+    rewrites: bool = True  # whether there are enough amplitudes to repay the search for cheaper steps
 
 
 class Sweep(NamedTuple):
@@ -113,7 +114,7 @@ def _next_sweep(pieces: deque[_Piece], num_qubits: int, tiling: Tiling) -> Sweep
             break
     pieces.extendleft(reversed(passed))
     qubits = _filled(qubits, num_qubits, tiling)
-    return Sweep(qubits, source, tuple(lowered(_rejoined(taken), qubits)))
+    return Sweep(qubits, source, tuple(lowered(_rejoined(taken), qubits, tiling.rewrites)))
 
 
 def _rejoined(pieces: Iterable[_Piece]) -> Iterator[TileStep]:

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Iterable
+from functools import lru_cache
 
 from qdp_plugins.layers import Angle
 
@@ -12,12 +13,15 @@ HALF_TURNS = 0.25 / math.pi  # from an angle in radians to half of it in turns
 _DOUBLE, _WORD = struct.Struct("d"), struct.Struct("q")
 
 
+@lru_cache(maxsize=64)  # most scales and axes are among a few
 def bits_of(real: float) -> int:
     return _WORD.unpack(_DOUBLE.pack(real))[0]
 
 
 def slot_words(angle: Angle) -> list[int]:
     """Always two."""
+    if not angle.slots:
+        return [0, 0]
     return [*[4 * column + (PER_ROW if per_row else SHARED) for column, per_row in angle.slots], 0, 0][:2]
 
 

@@ -7,7 +7,7 @@ from qdp_plugins.backends.numba.kernels import angles as kernels
 from qdp_plugins.backends.numba.kernels.common import ANGLE_VECTORS, CHAIN_VECTORS
 from qdp_plugins.layers import Angle, Slot
 from qdp_plugins.planning.fused import Chain
-from qdp_plugins.planning.tables import HALF_TURNS, PER_ROW, bits_of, slot_words
+from qdp_plugins.planning.tables import HALF_TURNS, bits_of, slot_words
 
 
 class Angles:
@@ -19,7 +19,10 @@ class Angles:
         self.places: dict[tuple[float, tuple[Slot, ...], float, bool], int] = {}
         self.angles: tuple[list[int], list[int]] = [], []
         self.chains: tuple[list[int], list[int]] = [], []
-        self.own: set[int] = set()  # the places of the angles that depend on the row
+
+    @property
+    def any_per_row(self) -> bool:
+        return bool(self.angles[True])
 
     def place(self, angle: Angle, is_rotation: bool = True) -> int:
         key = angle.scale, angle.slots, angle.shift, is_rotation
@@ -30,18 +33,18 @@ class Angles:
                 if (array := self.arrays[per_row]) is None or not 0 <= column < array.width:
                     raise ValueError(f"An angle reads {Slot(column, per_row)}, which the circuit's values lack.")
             first, second = slot_words(angle)
-            if per_row := bool((first | second) & PER_ROW):
-                self.own.add(place)
-            scale, shift = bits_of(angle.scale * HALF_TURNS), angle.shift and bits_of(angle.shift)
-            self.angles[per_row].extend(kernels.AngleEntry(place, first, second, scale, int(shift), is_rotation))
+            scale, shift = bits_of(angle.scale * HALF_TURNS), bits_of(angle.shift)
+            self.angles[angle.per_row].extend(kernels.AngleEntry(place, first, second, scale, shift, is_rotation))
         return place
 
     def chain(self, chain: Chain) -> int:
-        links = [kernels.Link(self.place(angle), *map(bits_of, axis)) for axis, angle in chain]
-        place, start = self.size, self.code.add(word for link in links for word in link)
+        words, per_row = [], False
+        for (x, y, z), angle in chain:  # as `kernels.Link`
+            words += self.place(angle), bits_of(x), bits_of(y), bits_of(z)
+            per_row |= angle.per_row
+        place = self.size
         self.size += CHAIN_VECTORS
-        per_row = any(link.angle in self.own for link in links)
-        self.chains[per_row].extend(kernels.ChainEntry(place, start, len(links)))
+        self.chains[per_row].extend(kernels.ChainEntry(place, self.code.add(words), len(chain)))
         return place
 
     def records(self, per_row: bool, wanted: int) -> tuple[Sequence[int], Sequence[int]]:

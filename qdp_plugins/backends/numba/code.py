@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from qdp_plugins.backends.numba.compiler import number_of
 from qdp_plugins.backends.numba.kernels.driver import HEADER_WORDS
-from qdp_plugins.backends.numba.kernels.work import REGIONS, Flavour, Variant, lanes_of
+from qdp_plugins.backends.numba.kernels.work import REGIONS, Variant, lanes_of
 from qdp_plugins.planning.tables import Table
 
 ITEM_BYTES = {"float32": 4, "float64": 8, "int64": 8}
@@ -56,7 +56,7 @@ class Code(Table):
 
     def record(self, kernel: Callable[..., None], words: Iterable[int], variant: Variant = 0) -> int:
         start = len(self.words)
-        self.words.append(number_of(kernel, Flavour(self.real, variant)))
+        self.words.append(number_of(kernel, self.real, variant))
         self.words += words
         return start
 

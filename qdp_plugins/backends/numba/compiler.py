@@ -15,7 +15,7 @@ from numba.core import config
 
 from qdp_plugins.backends.numba.kernels import driver
 from qdp_plugins.backends.numba.kernels.unrolled import WorkType
-from qdp_plugins.backends.numba.kernels.work import FEATURES, Flavour
+from qdp_plugins.backends.numba.kernels.work import FEATURES, Flavour, Variant
 from qdp_plugins.planning import tables
 
 # Numba's cache looks only at a function's own file. So each name holds all else that the machine code depends on.
@@ -29,22 +29,20 @@ _BUILD = (
 
 
 # Tables name kernels by their place in here, so that they hold no address themselves.
-ADDRESSES = np.zeros(256, np.int64)
+ADDRESSES = np.zeros(4096, np.int64)
 
-_numbers: dict[tuple[Callable[..., None], Flavour], int] = {}
 _dispatchers: list[Any] = []  # they own the machine code
 _lock = threading.Lock()
 
 
-def number_of(kernel: Callable[..., None], flavour: Flavour) -> int:
-    if (kernel, flavour) not in _numbers:
-        with _lock:
-            if (kernel, flavour) not in _numbers:
-                _dispatchers.append(_compile(kernel, flavour))
-                (result,) = _dispatchers[-1].overloads.values()
-                ADDRESSES[len(_numbers)] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-                _numbers[kernel, flavour] = len(_numbers)
-    return _numbers[kernel, flavour]
+@cache
+def number_of(kernel: Callable[..., None], real: str, variant: Variant) -> int:
+    dispatcher = _compile(kernel, Flavour(real, variant))
+    (result,) = dispatcher.overloads.values()
+    with _lock:
+        ADDRESSES[len(_dispatchers)] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        _dispatchers.append(dispatcher)
+        return len(_dispatchers) - 1
 
 
 @cache

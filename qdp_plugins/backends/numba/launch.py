@@ -39,7 +39,7 @@ class Launch:
     """All that `driver.run` needs but the buffers. Rounds 0 to `rounds`, with parts 0 to `parts`, make a whole call."""
 
     def __init__(self, code: Code, num_qubits: int, outer: int, rows: int, buffer_count: int) -> None:
-        self.entry, self.pack = entry().overloads[entry().signatures[0]].entry_point, struct.Struct(f"{buffer_count}q")
+        self.entry, self.pack = next(iter(entry().overloads.values())).entry_point, struct.Struct(f"{buffer_count}q")
         groups, together = -(-(rows << outer) // code.lanes), max(1, code.lanes >> outer)
         self.seconds = CYCLE * (groups * code.cycles_by_group + rows * code.cycles_by_row)
         worthwhile = max(1, min(MOST_PARTS, int(self.seconds / SHORTEST_PART)))

@@ -86,7 +86,7 @@ class Fused(Program):
         # The smallest tile that takes a layer of gates through the state in the fewest sweeps.
         wide = min(WIDE_TILES[: 1 if self.lossy else None], key=lambda size: -((size - n) // (size - contiguous)))
         tile = min(n, self.tile_qubits, LEAST_TILE if self.block.is_product else wide, max(n - spare, LEAST_TILE))
-        return Tiling(tile, contiguous, lossy=MOST_LOSSY)
+        return Tiling(tile, contiguous, lossy=MOST_LOSSY, rewrites=rows > 1 or n > LEAST_TILE)
 
     def _job(self, tiling: Tiling) -> Job:
         if tiling not in self._jobs:

@@ -225,7 +225,9 @@ class SweepRecords:
             shared_before, shared_after = self.angles.records(False, self.ports.wanted_slots)
             own_before, own_after = self.angles.records(True, self.ports.wanted_slots)
             once, after = [*shared_before, *once], list(shared_after)
-            once, each = (once, [*own_before, *each, *own_after]) if self.angles.own else ([*own_before, *once], each)
+            once, each = (
+                (once, [*own_before, *each, *own_after]) if self.angles.any_per_row else ([*own_before, *once], each)
+            )
         outer = self._outer_directions()
         columns = code.add(word for v in outer for word in (v, 0 if source is None else combine(source.columns, v)))
         lists = map(code.listed, (once, each, after))
