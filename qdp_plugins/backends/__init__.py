@@ -40,17 +40,6 @@ class Numbers(NamedTuple):
         return Numbers(len(range(self.rows)[rows]), per_row, self.shared, operands)
 
 
-class Values(NamedTuple):
-    """The part of `Numbers` that angles read, or float64 sums of its gradients."""
-
-    rows: int
-    per_row: Tensor | None
-    shared: Tensor | None
-
-    def take(self, rows: slice) -> "Values":
-        return Values(len(range(self.rows)[rows]), None if self.per_row is None else self.per_row[rows], self.shared)
-
-
 class Outcome(NamedTuple):
     states: Tensor | None  # [rows, 2^n], if the plan asks for them
     expectations: Tensor | None  # [rows, words], real, if the plan has words
@@ -78,12 +67,12 @@ class Sums:
         self.gradients[place] = gradient if before is None else before.add_(gradient)
 
     @cached_property
-    def values(self) -> Values:
+    def values(self) -> Numbers:
         """Float64 totals for the wanted per-row and shared values, to add to in place. Not to be mixed with `add`."""
         for place, tensor in enumerate(self.numbers.flat[:FIRST_OPERAND]):
             if self.wanted[place] and tensor is not None:
                 self.gradients[place] = tensor.new_zeros(tensor.shape, dtype=float64)
-        return Values(self.numbers.rows, self.gradients[PER_ROW], self.gradients[SHARED])
+        return Numbers(self.numbers.rows, self.gradients[PER_ROW], self.gradients[SHARED])
 
 
 class Program(Protocol):

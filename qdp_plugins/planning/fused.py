@@ -34,7 +34,7 @@ class Stage(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Stages that a backend runs as one program."""
+    """Stages that a backend runs as one program. None is empty, except perhaps the first of a fresh block."""
 
     num_qubits: int
     stages: tuple[Stage, ...]

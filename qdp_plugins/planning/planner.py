@@ -46,6 +46,8 @@ class Plan:
         block = Block(self.num_qubits, tuple(fuser.finish()), fuser.fresh, words)
         if words and block.stages and not self.states:
             block = _without_closing_flips(_without_closing_phases(block))
+            if not any(block.stages[-1]) and len(block.stages) > block.fresh:
+                block = block._replace(stages=block.stages[:-1])
         return [block] if block.stages or words else []
 
     @property

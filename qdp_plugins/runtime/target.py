@@ -1,6 +1,7 @@
 """Where and how precisely a circuit runs."""
 
 import os
+import sys
 import warnings
 from collections.abc import Hashable
 from functools import cache
@@ -94,6 +95,7 @@ def _has_gpu() -> bool:
 
 def choose_backend(device: torch.device) -> tuple[str, str]:
     """The backend's name, and the reason for it."""
+    _prepare_for_fork()
     asked = os.environ.get("QDP_BACKEND")
     if asked and asked not in BACKENDS:
         raise ValueError(f"QDP_BACKEND is {asked!r}. Set it to 'triton', 'numba' or 'torch', or unset it.")
@@ -109,6 +111,13 @@ def choose_backend(device: torch.device) -> tuple[str, str]:
     if device.type != "cpu":
         return "torch", reason
     return ("torch", missing) if (missing := _numba_obstacle()) else ("numba", reason)
+
+
+@cache
+def _prepare_for_fork() -> None:
+    """Torch in a forked child would wait for ever for the OpenMP threads that our calls have started in its parent."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def obstacle(backend: str, device: torch.device) -> str | None:

@@ -2,8 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from qdp_plugins.bridges.torch.execution import measure_in_chunks, product_factors
+from qdp_plugins.bridges.torch.execution import execute, measure_in_chunks, product_factors
 from qdp_plugins.encodings import find_encoding
+from qdp_plugins.layers import Angle, Flip, Fourier, Permute, Phase, Term, Word, gates
 from qdp_plugins.planning import schedule
 from qdp_plugins.planning.planner import make_plan
 from qdp_plugins.runtime import memory
@@ -11,7 +12,7 @@ from qdp_plugins.runtime.circuit import Circuit
 from qdp_plugins.runtime.readings import probabilities
 from qdp_plugins.runtime.target import resolve_target
 from tests.core.comparing import MODES, assert_same, both_ways, gradients
-from tests.core.reference import random_circuit, random_words
+from tests.core.reference import expectations, random_circuit, random_words, simulate
 
 
 @pytest.mark.parametrize("seed", range(28))
@@ -168,3 +169,14 @@ def test_product_factors_need_no_state_vector():
     x = torch.rand(3, 784, dtype=torch.float64)
     factors = product_factors(find_encoding("angle", 784).bind(x), resolve_target(x)).cpu()
     assert_close(factors, torch.stack([x.cos(), x.sin()], 2) + 0j)
+
+
+@pytest.mark.parametrize("ending", [Permute((Flip(0, 1),)), Phase((Term(3, Angle(0.7)),))])
+def test_a_last_block_whose_gates_all_move_into_the_words(backend, ending):
+    layers, words = [gates.rotations("Y", [0, 1], map(Angle.at, [0, 1])), Fourier((0, 1)), ending], [Word(0, 1)]
+    plan = make_plan(2, layers, words, states=False)
+    assert_same(
+        lambda x: execute(Circuit(plan, 3, x), resolve_target(x)).expectations.cpu(),
+        lambda x: expectations(simulate(2, layers, 3, x), words),
+        [torch.rand(3, 2, dtype=torch.float64)],
+    )

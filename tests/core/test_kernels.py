@@ -126,9 +126,9 @@ def test_a_new_circuit_compiles_nothing():
         execute(Circuit(plan, 20, x), on_cpu(torch.complex64)).expectations.sum().backward()
 
     train(7, 2), train(6, 2), train(8, 2)
-    known = len(compiler._dispatchers)
+    known = len(compiler._kept)
     train(9, 5)
-    assert len(compiler._dispatchers) == known
+    assert len(compiler._kept) == known
 
 
 @pytest.mark.parametrize(

@@ -29,9 +29,9 @@ _BUILD = (
 
 
 # Tables name kernels by their place in here, so that they hold no address themselves.
-ADDRESSES = np.zeros(4096, np.int64)
+ADDRESSES = np.zeros(256, np.int64)
 
-_dispatchers: list[Any] = []  # they own the machine code
+_kept: dict[tuple[Callable[..., None], str, Variant], Any] = {}  # the dispatchers, which own the machine code
 _lock = threading.Lock()
 
 
@@ -39,10 +39,11 @@ _lock = threading.Lock()
 def number_of(kernel: Callable[..., None], real: str, variant: Variant) -> int:
     dispatcher = _compile(kernel, Flavour(real, variant))
     (result,) = dispatcher.overloads.values()
-    with _lock:
-        ADDRESSES[len(_dispatchers)] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-        _dispatchers.append(dispatcher)
-        return len(_dispatchers) - 1
+    with _lock:  # threads that compiled it at the same time agree on the first to finish
+        if (kernel, real, variant) not in _kept:
+            ADDRESSES[len(_kept)] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+            _kept[kernel, real, variant] = dispatcher
+        return list(_kept).index((kernel, real, variant))
 
 
 @cache

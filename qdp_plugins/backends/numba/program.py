@@ -13,7 +13,8 @@ from qdp_plugins.backends.loading import Writers
 from qdp_plugins.backends.numba.code import Array, Code
 from qdp_plugins.backends.numba.kernels.work import lanes_of
 from qdp_plugins.backends.numba.launch import SLAB_QUBITS, SPLIT_QUBITS, Launch
-from qdp_plugins.backends.numba.phases import CHECKPOINT_QUBITS, Backward, Forward, Job, encode
+from qdp_plugins.backends.numba.phases import Backward, Forward, Job, code_for
+from qdp_plugins.backends.numba.regions import Buffer
 from qdp_plugins.backends.numba.threads import count as thread_count
 from qdp_plugins.backends.series import series_for
 from qdp_plugins.backends.tensors import empty
@@ -39,13 +40,15 @@ class Layout(NamedTuple):
 
 
 def program_for(plan: Plan, dtype: torch.dtype, device: torch.device, tile_qubits: int) -> Program:
-    if not plan.is_fused:
-        return series_for(
-            plan, dtype, Writers(), lambda block: [Fused(block, None, dtype, tile_qubits, is_whole=False)]
-        )
-    block = plan.steps[0] if plan.steps else Block(plan.num_qubits, (), fresh=False)
-    assert isinstance(block, Block)
-    return Fused(block, plan.loads[0] if plan.loads else None, dtype, tile_qubits, is_whole=True)
+    nothing, load = Block(plan.num_qubits, (), fresh=False), plan.loads[0] if len(plan.loads) == 1 else None
+    if plan.is_fused:
+        block = plan.steps[0] if plan.steps else nothing
+        assert isinstance(block, Block)
+        return Fused(block, load, dtype, tile_qubits, is_whole=True)
+    series = series_for(plan, dtype, Writers(), lambda block: [Fused(block, None, dtype, tile_qubits, is_whole=False)])
+    if load is not None:
+        series.parts[0] = Fused(nothing, load, dtype, tile_qubits, is_whole=False)
+    return series
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -115,9 +118,12 @@ class Fused(Program):
         )
         tiling = self._tiling(rows)
         if (code := self._codes.get(key := (tiling, arrays, type(direction), direction))) is None:
-            _remember(self._codes, key, code := encode(self._job(tiling), _name(self.real), arrays, direction))
-        n, buffers = self.block.num_qubits, len(arrays) + (3 if isinstance(direction, Forward) else 6 + len(arrays))
-        return Launch(code, n, n - tiling.tile, rows, buffers)
+            _remember(self._codes, key, code := code_for(self._job(tiling), _name(self.real), arrays, direction))
+        n, buffers = (
+            self.block.num_qubits,
+            Buffer.WEIGHTS if isinstance(direction, Forward) else Buffer.GRADIENTS + len(arrays),
+        )
+        return Launch(code, n, n - tiling.tile, rows, len(arrays) + buffers)
 
     def launch_for(self, rows: int, tensors: Sequence[Tensor | None], direction: Forward | Backward) -> Launch:
         key = rows, direction, *[None if tensor is None else (tensor.dtype, tensor.shape) for tensor in tensors]
@@ -163,9 +169,9 @@ class Fused(Program):
         moves = any(sweep.source for sweep in job.sweeps)
         if not backward:
             return {"the states between sweeps": moves * slab}
-        room = 1 << CHECKPOINT_QUBITS >> max(n, SLAB_QUBITS)
-        held = most_held(retrace([sweep.is_lossy for sweep in job.sweeps], 0, room=room))
-        return {"a state and its gradient between sweeps": (2 + 2 * moves) * slab, "checkpoints": held * slab}
+        held = most_held(retrace([sweep.is_lossy for sweep in job.sweeps], 0, job.room))
+        between = (len(job.sweeps) + bool(job.readings) + bool(job.load) > 1) * (2 + 2 * moves)
+        return {"a state and its gradient between sweeps": between * slab, "checkpoints": held * slab}
 
 
 _FORWARD = {keep: Forward(keep) for keep in (False, True)}

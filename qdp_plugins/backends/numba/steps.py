@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from qdp_plugins.backends.numba.angles import Angles
-from qdp_plugins.backends.numba.code import Array, Code
+from qdp_plugins.backends.numba.code import Code
 from qdp_plugins.backends.numba.kernels import diagonals, gates, matrices, parities, rotations, tiles
 from qdp_plugins.backends.numba.kernels.common import RUN
 from qdp_plugins.backends.numba.kernels.work import LANE, Variant
+from qdp_plugins.backends.numba.regions import Port
 from qdp_plugins.layers import Angle, Dense, Exchange, mask_of, qubits_of
 from qdp_plugins.layers.bits import combine, place_bits
 from qdp_plugins.layers.gates import support
@@ -38,13 +39,6 @@ class Frame(NamedTuple):
     def on(self, state: int, cotangent: int) -> "Frame":
         """With the two in the tiles that start at these places."""
         return Frame(self.start | state, self.directions, state ^ cotangent)
-
-
-class Port(NamedTuple):
-    """A region that holds an array, or the sums that will be written to it."""
-
-    region: int
-    array: Array
 
 
 class Steps:

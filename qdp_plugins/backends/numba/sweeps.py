@@ -10,7 +10,8 @@ from qdp_plugins.backends.numba.code import Array, Code
 from qdp_plugins.backends.numba.kernels import angles as angle_kernels
 from qdp_plugins.backends.numba.kernels import driver, tiles
 from qdp_plugins.backends.numba.kernels.work import PLAIN, SOURCE
-from qdp_plugins.backends.numba.steps import QUARTER_TURN, Frame, Port, Steps
+from qdp_plugins.backends.numba.regions import Port
+from qdp_plugins.backends.numba.steps import QUARTER_TURN, Frame, Steps
 from qdp_plugins.layers import Affine, Angle, Dense, Exchange, qubits_of
 from qdp_plugins.layers.bits import combine
 from qdp_plugins.planning.fused import is_lossy
@@ -111,14 +112,19 @@ class SweepRecords:
         self.steps.add(angle_kernels.spoil, angle_kernels.Spoil(0, self.size))
 
     def backward(
-        self, state: int | None, cotangent: int | None, state_out: int | None, cotangent_out: int | None, reads: bool
+        self,
+        state: int | None,
+        cotangent: int | None,
+        state_out: int | None,
+        cotangent_out: int | None,
+        only_reads: bool = False,
     ) -> int:
-        """The state is the one that came out, or for a lossy sweep the one that went in. With `reads` it only measures.
+        """The state is the one that came out, or for a lossy sweep the one that went in.
 
         The cotangent is in tile 0. A lossy matrix takes the state on to a new tile, and leaves the old one for later.
         """
         sweep, frames, size = self.sweep, self.frames, self.size
-        final_map, ket = sweep.source if reads else None, size
+        final_map, ket = sweep.source if only_reads else None, size
         steps = list(zip(sweep.steps, frames))
         if sweep.is_lossy:
             if state is not None:
@@ -225,9 +231,10 @@ class SweepRecords:
             shared_before, shared_after = self.angles.records(False, self.ports.wanted_slots)
             own_before, own_after = self.angles.records(True, self.ports.wanted_slots)
             once, after = [*shared_before, *once], list(shared_after)
-            once, each = (
-                (once, [*own_before, *each, *own_after]) if self.angles.any_per_row else ([*own_before, *once], each)
-            )
+            if self.angles.any_per_row:
+                each = [*own_before, *each, *own_after]
+            else:  # it still clears their poison
+                once = [*own_before, *once]
         outer = self._outer_directions()
         columns = code.add(word for v in outer for word in (v, 0 if source is None else combine(source.columns, v)))
         lists = map(code.listed, (once, each, after))

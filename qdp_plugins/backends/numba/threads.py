@@ -23,14 +23,8 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "qdp")
 
 
-def _after_fork() -> None:
-    """A child has none of its parent's threads, ours or OpenMP's. Torch would wait for those for ever."""
-    _pool.cache_clear()
-    torch.set_num_threads(1)
-
-
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its parent's threads
 
 
 def share_out(run: Callable[[int, int, int, int], int], rounds: int, parts: int, seconds: float, workers: int) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.backends import Numbers, Values
+from qdp_plugins.backends import Numbers
 from qdp_plugins.backends.tensors import table
 from qdp_plugins.layers import Angle
 
@@ -30,7 +30,7 @@ class Angles:
         self.shifts = table(shifts, np.float64, device) if any(shifts) else None
         self.scales = table([angle.scale for angle in angles], np.float64, device)
 
-    def _factors(self, values: Numbers | Values) -> Sequence[Tensor]:
+    def _factors(self, values: Numbers) -> Sequence[Tensor]:
         rows = values.rows if self.split else 1
         parts = [self.one.expand(rows, 1)]
         if self.shared is not None and values.shared is not None:
@@ -41,14 +41,14 @@ class Angles:
         factors = factors if self.shifts is None else factors + self.shifts
         return factors.chunk(2, 1) if self.degree == 2 else [factors]
 
-    def evaluate(self, values: Numbers | Values) -> Tensor:
+    def evaluate(self, values: Numbers) -> Tensor:
         """[rows, angles], or [1, angles] if none depends on the row."""
         result = self.scales
         for factor in self._factors(values):
             result = factor * result
         return result
 
-    def deposit(self, grad: Tensor, values: Numbers | Values, sums: Values) -> None:
+    def deposit(self, grad: Tensor, values: Numbers, sums: Numbers) -> None:
         """Adds the chain rule's share of `grad`, which has the shape of `evaluate`, to the sums."""
         grad = grad * self.scales
         if self.degree == 2:
@@ -60,6 +60,6 @@ class Angles:
         if self.shared is not None and sums.shared is not None:
             sums.shared.index_add_(0, self.shared, gathered[:, self.split : -1].sum(0))
 
-    def are_wanted(self, sums: Values) -> bool:
+    def are_wanted(self, sums: Numbers) -> bool:
         per_row = self.per_row is not None and sums.per_row is not None
         return per_row or (self.shared is not None and sums.shared is not None)

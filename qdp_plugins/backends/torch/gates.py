@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp_plugins.backends import Numbers, Values
+from qdp_plugins.backends import Numbers
 from qdp_plugins.backends.tensors import table
 from qdp_plugins.backends.torch.angles import Angles
 from qdp_plugins.planning.fused import NO_SPIN, Chain
@@ -35,7 +35,7 @@ class Gates:
         self.diagonal = table(np.stack([-1j * z, 1j * z], 1), np.complex128, device)
         self.off_diagonal = table(np.stack([-1j * x - y, -1j * x + y], 1), np.complex128, device)
 
-    def prepare(self, values: Numbers | Values) -> Prepared:
+    def prepare(self, values: Numbers) -> Prepared:
         halves = self.halves.evaluate(values)
         halves = halves.view(len(halves), self.depth, 1, -1).permute(1, 2, 0, 3).contiguous()
         cos, sin = halves.cos().to(torch.complex128), halves.sin().to(torch.complex128)
@@ -45,7 +45,7 @@ class Gates:
             columns.append(torch.addcmul(same[k] * columns[-1], cross[k], columns[-1].flip(0)))
         return Prepared(same, cross, columns)
 
-    def deposit(self, torque: Tensor, prepared: Prepared, values: Numbers | Values, sums: Values) -> None:
+    def deposit(self, torque: Tensor, prepared: Prepared, values: Numbers, sums: Numbers) -> None:
         """`torque` is [3, rows or 1, gates]: Im <cotangent|X, Y, Z|state>, taken just after each gate."""
         x, y, z = torque
         # The columns' gradient is -i (torque . sigma) column. It then walks back like any cotangent.
