@@ -155,7 +155,7 @@ class Sweeps(Program):
 
     def backward(self, numbers: Numbers, trail: Trail, sums: Sums, carry: bool) -> None:
         weights, trail.weights = trail.weights, None
-        _, row_sums, shared_sums = sums.values
+        row_sums, shared_sums = sums.values.per_row, sums.values.shared
         wanted = PER_ROW.value * (row_sums is not None) + SHARED.value * (shared_sums is not None)
         wanted += OPERANDS.value * any(sums.wanted[FIRST_OPERAND + operand] for operand in self.operands)
         if (request := (wanted, carry, weights is not None)) not in self.backward_passes:
