@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import reduce, wraps
 from operator import or_
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -102,7 +102,35 @@ def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
             return torch.compiler.disable(function)(*arguments, **keywords)
         return function(*arguments, **keywords)
 
+    call.__code__ = call.__code__.replace(co_name=function.__name__)  # the compiler counts its tries by code object
     return call
+
+
+class DeferredWrites(NamedTuple):
+    names: set[str]  # of attributes and globals; "cell_contents" for closures
+    objects: set[int]  # the ids of containers
+    may_reach_arrays: bool  # NumPy's
+
+
+def deferred_writes() -> DeferredWrites:
+    """What the code that torch.compile is tracing has written so far. Those writes happen only after its graph."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+    from torch._dynamo.variables import NumpyNdarrayVariable
+    from torch._dynamo.variables.base import AttributeMutationNew
+
+    graph = InstructionTranslator.current_tx().output
+    effects = graph.side_effects
+    written = effects.store_attr_mutations.items()
+    return DeferredWrites(
+        {
+            name
+            for holder, names in written
+            if not isinstance(holder.mutation_type, AttributeMutationNew)
+            for name in names
+        },
+        {number for number, variable in effects.id_to_variable.items() if effects.is_modified(variable)},
+        any(isinstance(variable, NumpyNdarrayVariable) for variable in graph.input_source_to_var.values()),
+    )
 
 
 class DispatchMode(TorchDispatchMode):

@@ -16,6 +16,7 @@ from qdp_plugins.layers.gates import flip_by
 from qdp_plugins.program.emitter import emit
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.stored import admit_old_names
+from qdp_plugins.torch_modes import uncompiled
 
 GATES = {"h": qml.H, "x": qml.X, "cx": qml.CNOT, "rx": qml.RX, "ry": qml.RY, "rz": qml.RZ, "multi_rz": qml.MultiRZ}
 
@@ -35,11 +36,13 @@ class QdpEmbedding(Operation):
     grad_method = None  # gradient transforms work on the decomposition
     num_params = 1
 
+    @uncompiled
     def __new__(cls, features: Any = None, wires: Any = None, encoding: Any = None, **options: Any) -> "QdpEmbedding":
         if features is None:  # pickle is about to read a state
             admit_old_names()
         return super().__new__(QdpAmplitudes if cls is QdpEmbedding and takes_amplitudes(encoding) else cls)
 
+    @uncompiled
     def __init__(self, features: Any, wires: Any, encoding: str, *, bits: bool = False, **options: Any) -> None:
         if not isinstance(encoding, str):
             raise ValueError(

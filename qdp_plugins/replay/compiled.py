@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from qdp_plugins.replay.replayer import SCENES, Replayer
-from qdp_plugins.torch_modes import in_transform
+from qdp_plugins.torch_modes import deferred_writes, in_transform
 
 SOME_ROWS = 3  # to rehearse with, where the compiler leaves the rows open
 
@@ -31,6 +31,9 @@ def _shape(tensor: Tensor, has_rows: bool) -> tuple[int, ...]:
 
 @torch.compiler.assume_constant_result
 def _rehearse(ticket: str, kinds: tuple[tuple[tuple[int, ...], torch.dtype, torch.device, bool], ...]) -> bool:
+    """Whether the function can be replayed here."""
+    if SCENES[ticket].surroundings.are_reached_by(deferred_writes()):
+        return False
     tensors = [
         torch.ones(shape, dtype=dtype, device=device).requires_grad_(trains).clone()
         for shape, dtype, device, trains in kinds
@@ -44,6 +47,8 @@ def _in_graph(ticket: str, *tensors: Tensor) -> Tensor:
     return SCENES[ticket].call(*tensors)
 
 
-@torch.compiler.disable(reason="This circuit cannot be replayed: call the layer once, and read its `obstacle`.")
+@torch.compiler.disable(
+    reason="This circuit cannot be replayed (see the layer's `obstacle`), or the graph writes to what it reads."
+)
 def _outside(replayer: Replayer, arguments: Sequence[Tensor]) -> Tensor:
     return replayer(*arguments)

@@ -21,6 +21,7 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.replay.subject import Subject, Unrepeatable
+from qdp_plugins.torch_modes import DeferredWrites
 
 MOST_PLACES = 1 << 15  # checking more would take a millisecond
 MOST_BYTES = 1 << 22  # of NumPy's arrays, likewise
@@ -77,6 +78,7 @@ class Surroundings:
         self._arrays: list[tuple[np.ndarray, bytes]] = []
         self._pending: deque[Any] = deque([subject])
         self._visited: dict[Hashable, Any] = {}
+        self._keys: set[Hashable] = set()  # of all the places
         self._named: set[str] = set()  # the attributes that the user's code mentions
         self._unnamed: list[tuple[Mapping[str, Any], set[str]]] = []  # the entries that it has not mentioned so far
         self._libraries: list[ModuleType] = []
@@ -102,6 +104,14 @@ class Surroundings:
             return None
         return tensors if is_unchanged and not (tensors and any(not isinstance(t, Tensor) for t in tensors)) else None
 
+    def are_reached_by(self, writes: DeferredWrites) -> bool:
+        is_named = not writes.names.isdisjoint(self._named | self._keys)
+        return (
+            is_named
+            or not writes.objects.isdisjoint(map(id, self._sized))
+            or bool(writes.may_reach_arrays and self._arrays)
+        )
+
     def add(self, *items: object) -> None:
         self._pending.extend(items)
 
@@ -111,6 +121,7 @@ class Surroundings:
 
     def _watch(self, places: _Places, holder: Any, key: Any) -> None:
         found = places.get(holder, key)
+        self._keys.add(key)
         if isinstance(found, Tensor):
             self._tensors.append(partial(places.get, holder, key))
         else:

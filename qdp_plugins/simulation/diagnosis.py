@@ -22,6 +22,8 @@ NameRow = Callable[[int], object]
 def check_values(layout: Layout, values: Sequence[Array], packed: Packed, name_row: NameRow) -> bool:
     """Raises a ValueError for the first bad row. Returns whether a result could be NaN all the same."""
     program, numbers = layout.program, packed.numbers
+    if any(tensor.is_cuda for tensor in numbers.tensors) and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("A CUDA graph cannot capture the check for bad rows. Pass validate=False.")
     tensors = [tensor for tensor in (numbers.per_row, numbers.shared, packed.coefficients) if tensor is not None]
     witnesses = [torch.linalg.vector_norm(as_floats(_plain(tensor))) for tensor in tensors]  # finite if products are
     for k, operand in zip(layout.operands, numbers.operands):

@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 
+import numpy as np
 import pennylane as qml
 import pytest
 import torch
@@ -72,6 +73,42 @@ def test_compiled_layers_train_other_modules_in_the_circuit():
     ours, theirs = Dressed(QdpLayer, "qdp.gpu").double(), Dressed(qml.qnn.TorchLayer, "default.qubit").double()
     theirs.load_state_dict(ours.state_dict())
     compare(compiled(ours.eval()), theirs.eval(), 4)
+
+
+ANGLE = 0.0
+
+
+@pytest.mark.parametrize("place", ["attribute", "tensor", "buffer", "global", "closure", "list", "dict", "array"])
+def test_what_compiled_code_sets_reaches_the_circuit_at_once(place):
+    owner, number, listed, options, array = torch.nn.Module(), 0.0, [0.0], {"angle": 0.0}, np.zeros(1)
+    owner.angle = 0.0
+    owner.register_buffer("kept", torch.zeros(()))
+    getters = {"buffer": lambda: owner.kept, "global": lambda: ANGLE, "closure": lambda: number}
+    getters |= {"list": lambda: listed[0], "dict": lambda: options["angle"], "array": lambda: array[0]}
+    ours, theirs = layers(scaled(getters.get(place, lambda: owner.angle)))
+
+    def model(x, angle):
+        global ANGLE
+        nonlocal number
+        if place in ("attribute", "tensor"):
+            owner.angle = angle if place == "attribute" else angle * x.sum()
+        elif place == "buffer":
+            owner.kept = angle * x.sum()
+        elif place == "global":
+            ANGLE = angle
+        elif place == "closure":
+            number = angle
+        elif place == "list":
+            listed[0] = angle
+        elif place == "dict":
+            options["angle"] = angle
+        else:
+            array[0] = angle
+        return ours(x)
+
+    for angle in (0.4, 1.1):
+        x = features(2).detach()
+        assert_close(compiled(model, fullgraph=False)(x, angle), theirs(x))
 
 
 def test_a_branching_circuit_runs_outside_the_graph():
