@@ -24,7 +24,7 @@ from pennylane.typing import Result
 from qdp_plugins.bridges.frameworks import framework_of
 from qdp_plugins.pennylane.exact import exact_job
 from qdp_plugins.pennylane.gradients.shifts import has_gradient, shifted_results
-from qdp_plugins.pennylane.gradients.transform import param_shift
+from qdp_plugins.pennylane.gradients.transform import MENDED
 from qdp_plugins.pennylane.jobs import Context, run_jobs
 from qdp_plugins.pennylane.sampled import STATISTICS, sampled_job
 from qdp_plugins.pennylane.wires import listed_wires
@@ -104,7 +104,8 @@ class QdpDevice(DefaultQubit):
             wanted = _SHIFTS
         else:
             wanted = {"convert_to_numpy": config.interface is not Interface.TORCH and self._traced_key is None}
-            wanted |= {"gradient_method": param_shift} if config.gradient_method is qml.gradients.param_shift else {}
+            if config.interface is not Interface.NUMPY and config.gradient_method in MENDED:
+                wanted["gradient_method"] = MENDED[config.gradient_method]
         return config if wanted.items() <= vars(config).items() else replace(config, **wanted)
 
     def _shifts_by_itself(self, config: ExecutionConfig, circuit: QuantumScript | None) -> bool:

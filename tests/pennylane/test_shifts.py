@@ -69,6 +69,11 @@ def test_a_trainable_batch(interface, shots, rng):
     assert (np.abs(np.asarray(got) - want.numpy()).max() > 1e-4) == bool(shots)
 
 
+def test_finite_differences_of_a_trainable_batch(rng):
+    x, w = rng.normal(size=(3, 2)), rng.normal(size=(1, 2, 3))
+    assert_same(torch_gradients(ours(model, diff_method="finite-diff"), x, w), torch_gradients(ours(model), x, w), 1e-5)
+
+
 def test_shifts_in_chunks_with_a_shot_vector(monkeypatch, rng):
     monkeypatch.setattr(shifts, "ENTRIES_AT_ONCE", 5 * 3 * 50_000)
     x, w = rng.normal(size=(3, 2)), rng.normal(size=(1, 2, 3))
@@ -134,17 +139,6 @@ def test_where_no_rule_holds_the_gradient_is_exact(name, interface, shots):
     assert_same(GRADIENTS[interface](shifted, t), GRADIENTS["torch"](ours(circuit), t))
     value = shifted(torch.tensor(t, requires_grad=True)).item()
     assert (1e-9 < abs(value - ours(circuit)(t)) < 0.05) == bool(shots)
-
-
-@pytest.mark.parametrize("interface", GRADIENTS)
-def test_a_controlled_power_is_shifted_from_zero(interface):
-    def circuit(t):
-        qml.H(0)
-        qml.RY(t[0], 1)
-        qml.ctrl(qml.pow(qml.RX(t[1], 1), 2), 0)
-        return qml.expval(Y(1))
-
-    assert_same(GRADIENTS[interface](ours(circuit, **SHIFT), np.zeros(2)), np.array([0.0, -1.0]), 1e-6)
 
 
 @pytest.mark.parametrize(("name", "message"), [("postselection", "No shift rule"), ("noise", "analytic gradient")])

@@ -47,14 +47,18 @@ def after_scrambling(operation):
 
 
 @pytest.mark.parametrize("interface", GRADIENTS)
-def test_a_controlled_power_trains_from_zero(interface):
+@pytest.mark.parametrize("method", ["best", "parameter-shift", "finite-diff", "hadamard"])
+def test_a_controlled_power_trains_from_zero(interface, method):
     def circuit(t):
         qml.H(0)
         qml.RY(t[0], 1)
         qml.ctrl(qml.pow(qml.RX(t[1], 1), 2), 0)
         return qml.expval(Y(1))
 
-    assert_same(GRADIENTS[interface](ours(circuit), np.zeros(2)), np.array([0.0, -1.0]), 1e-6)
+    options = {"aux_wire": 2} if method == "hadamard" else {}
+    with enable_x64():
+        gradient = GRADIENTS[interface](ours(circuit, diff_method=method, gradient_kwargs=options), np.zeros(2))
+    assert_same(gradient, np.array([0.0, -1.0]), 1e-6)
 
 
 def entries(t, *shape):

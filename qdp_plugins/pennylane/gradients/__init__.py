@@ -1,1 +1,1 @@
-"""Parameter shift: `shifts` runs it on the device as rows of one batch, and `transform` mends PennyLane's own."""
+"""Gradients by shifts: `shifts` runs them as rows of one batch, and `transform` mends those of PennyLane."""

@@ -1,4 +1,4 @@
-"""PennyLane's parameter-shift transform, made fit for batches and for special values."""
+"""PennyLane's gradient transforms, made fit for batches and for special values."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -9,12 +9,13 @@ from pennylane.operation import Channel, Operator
 from pennylane.ops import Adjoint, Conditional, Controlled, Exp, Pow, Prod
 from pennylane.queuing import AnnotatedQueue
 from pennylane.tape import QuantumScript
-from pennylane.transforms.core import BoundTransform
+from pennylane.transforms.core import BoundTransform, Transform
 
 from qdp_plugins.pennylane.translation.decompositions import parts_of
 from qdp_plugins.pennylane.translation.matrices import is_followed, is_stock
 from qdp_plugins.pennylane.translation.templates import NAMED
 
+Batch = tuple[Sequence[QuantumScript], Callable[[Any], Any]]  # tapes, and what combines their results
 # PennyLane's decompositions of these have no derivative at special values, or it does not see their batch.
 TAKEN_APART = (Pow, Exp, Prod, qml.FABLE, qml.StronglyEntanglingLayers, qml.BasicEntanglerLayers)
 
@@ -53,7 +54,7 @@ class _ShiftableConditional(Conditional):
         return self.base.parameter_frequencies
 
 
-def _shift(tape: QuantumScript, **options: Any) -> tuple[Sequence[QuantumScript], Callable[[Any], Any]]:
+def _shift(tape: QuantumScript, **options: Any) -> Batch:
     """Refuses what would come out wrong: finite differences of shot noise, and shifts of a postselected ratio."""
     selecting = [
         k
@@ -72,19 +73,28 @@ def _shift(tape: QuantumScript, **options: Any) -> tuple[Sequence[QuantumScript]
     return qml.gradients.param_shift.tape_transform(tape, **{"fallback_fn": None} | options if tape.shots else options)
 
 
-def _expand(tape: QuantumScript, **options: Any) -> tuple[Sequence[QuantumScript], Callable[[Any], Any]]:
-    """A trainable batch becomes a tape for each row. The device runs them, and their shifts, as one batch again."""
-    with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
-        operations = list(taken_apart(tape.operations, lambda op: not isinstance(op, TAKEN_APART)))
-    is_batch = any(is_followed(*op.data) and op.batch_size is not None for op in operations)
-    if not is_batch and list(map(id, operations)) == list(map(id, tape.operations)):
-        return qml.gradients.param_shift.expand_transform(tape, **options)  # which keeps its `trainable_params`
-    steps = [BoundTransform(qml.transform(qml.gradients.param_shift.expand_transform), kwargs=options)]
-    steps = [BoundTransform(qml.transforms.broadcast_expand)] * is_batch + steps
-    tapes, finish = qml.CompilePipeline(steps)([tape.copy(operations=operations)])
-    for each in tapes:
-        each.trainable_params = qml.math.get_trainable_indices(each.get_parameters(trainable_only=False))
-    return tapes, lambda results: finish(results)[0]
+def _mended(method: Transform, tape_transform: Callable[..., Batch] | None = None) -> Transform:
+    def expand(tape: QuantumScript, **options: Any) -> Batch:
+        """A trainable batch becomes a tape for each row. The device runs them, and their shifts, as one batch again."""
+        with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
+            operations = list(taken_apart(tape.operations, lambda op: not isinstance(op, TAKEN_APART)))
+        is_batch = any(is_followed(*op.data) and op.batch_size is not None for op in operations)
+        if not is_batch and list(map(id, operations)) == list(map(id, tape.operations)):
+            return method.expand_transform(tape, **options)  # which keeps its `trainable_params`
+        steps = [BoundTransform(qml.transforms.broadcast_expand)] * is_batch
+        steps.append(BoundTransform(qml.transform(method.expand_transform), kwargs=options))
+        tapes, finish = qml.CompilePipeline(steps)([tape.copy(operations=operations)])
+        for each in tapes:
+            each.trainable_params = qml.math.get_trainable_indices(each.get_parameters(trainable_only=False))
+        return tapes, lambda results: finish(results)[0]
+
+    return qml.transform(tape_transform or method.tape_transform, expand_transform=expand)
 
 
-param_shift = qml.transform(_shift, expand_transform=_expand)
+MENDED = {
+    qml.gradients.param_shift: _mended(qml.gradients.param_shift, _shift),
+    **{
+        each: _mended(each)
+        for each in (qml.gradients.finite_diff, qml.gradients.spsa_grad, qml.gradients.hadamard_grad)
+    },
+}

@@ -41,7 +41,7 @@ class Scan:
     def __init__(self, operations: Iterable[Operator] = (), reads_matrices: bool = True) -> None:
         self.values: list[Array] = []  # one for each of the program's inputs, as the user gave it
         self.bits: dict[Hashable, int] = {}  # of the mid-circuit measurements
-        self.is_noisy = self.postselects = self.decomposes = False
+        self.is_noisy = self.decomposes = False
         self._reads_matrices = reads_matrices
         self._channels: dict[Hashable, tuple[Operator, Parameter]] = {}  # each is kept, so that its ids stay its own
         self._touched: set[Hashable] = set()  # by the first `_looked_at` steps
@@ -98,10 +98,8 @@ class Scan:
             steps.append(self._nested(op))
         elif isinstance(op, MidMeasure):
             bit = self.bits.setdefault((op.meas_uid, wires), len(self.bits))
-            self.postselects |= op.postselect is not None
             steps.append(Call(_measure, wires, (), (bit, op.postselect, op.reset)))
         elif isinstance(op, qml.Projector) and steps is self.steps:
-            self.postselects = True
             steps.append(Call(_postselect, wires, (self.parameter(matrix_of(op), "matrix", 2),)))
         elif isinstance(op, qml.operation.Channel | qml.QubitDensityMatrix):
             self.is_noisy = self.decomposes = True
