@@ -204,14 +204,14 @@ class _Weights:
         self.signs = np.real_if_close([term.sign for term in listed]) if any(t.sign != 1 for t in listed) else None
         depth = max(len(term.columns) for term in listed)
         # For each factor, the terms that have one, and their columns.
-        self.factors = [
+        factors = [
             (
                 np.array([len(term.columns) > k for term in listed]),
                 [(*term.columns, *[0] * depth)[k] for term in listed],
             )
             for k in range(depth)
         ]
-        self.factors = [(None if present.all() else present, tuple(columns)) for present, columns in self.factors]
+        self.factors = [(None if present.all() else present, tuple(columns)) for present, columns in factors]
         self.is_plain = self.signs is None and not self.factors
 
     def __call__(self, means: Array, observed: Observed) -> Array:

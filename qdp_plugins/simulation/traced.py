@@ -17,7 +17,7 @@ from qdp_plugins.bridges.derivatives import Unstacking
 from qdp_plugins.bridges.frameworks import Array, framework_of
 from qdp_plugins.bridges.jax.checks import Check
 from qdp_plugins.bridges.jax.library import stacked
-from qdp_plugins.bridges.jax.primitive import Axes, Node, jax_dtype
+from qdp_plugins.bridges.jax.primitive import Axes, Node, has_64_bits, jax_dtype
 from qdp_plugins.program import Program
 from qdp_plugins.program.measurements import Entropy, MutualInformation, Probabilities, State
 from qdp_plugins.program.operations import Apply, Constant, Matrix, Operation
@@ -84,7 +84,7 @@ class _Simulated(Node):
     def _in_xla(self, values: Sequence[Array], checked: Callable[[Array], Array]) -> list[Array]:
         call, simulation = self.call, self.call.simulation
         packed = traced_packing.pack(call.layout, values, call.rows, checked if call.settings.validate else None)
-        results = list(simulation.run(packed, call.target).results)
+        results: list[Array] = list(simulation.run(packed, call.target).results)
         for k, outcomes in simulation.outcomes.items():
             results[k] = spread_probabilities(results[k], outcomes, packed.numbers.operands, call.target)
         if call.settings.validate and simulation.readout.may_be_complex and not simulation.postselects:
@@ -104,7 +104,7 @@ def _runs_in_xla(call: Call) -> bool:
         or made_static(program).bits > NARROW_INDEX_BITS
         or any(isinstance(wanted, Entropy | MutualInformation) for wanted in program.measurements)
     )
-    return jax.config.jax_enable_x64 or not needs_64_bits
+    return has_64_bits() or not needs_64_bits
 
 
 def _has_basis_with_inputs(program: Program) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from qdp_plugins.bridges.frameworks import Array, framework_of
 from qdp_plugins.bridges.jax.library import stacked
+from qdp_plugins.bridges.jax.primitive import has_64_bits
 from qdp_plugins.program import Input
 from qdp_plugins.runtime.arrays import as_tensor
 from qdp_plugins.runtime.circuit import Numbers
@@ -36,7 +37,7 @@ def _can_pack(each: Input, value: Array) -> bool:
     else:
         host = as_tensor(value, "Parameters").numpy(force=True)
         is_complex = np.iscomplexobj(host)
-        if not jax.config.jax_enable_x64 and not _survives_narrowing(each, host):
+        if not has_64_bits() and not _survives_narrowing(each, host):
             return False
     return not (is_complex and each.kind in ("angles", "indices"))
 
@@ -56,22 +57,20 @@ def pack(layout: Layout, values: Sequence[Array], rows: int, checked: Callable[[
     per_row, shared = _parts(layout.per_row, data, (rows,)), _parts(layout.shared, data, ())
     coefficients = _parts(layout.coefficients, data, ())
     operands = [data[k] if k in layout.batched else data[k][None] for k in layout.operands]
-    is_split = not jax.config.jax_enable_x64 and any(_rounding(part).any() for part in (*per_row, *shared))
-    packed = Packed(
-        Numbers(rows, _angles(per_row, is_split), _angles(shared, is_split), tuple(map(_floats, operands))),
-        jnp.concatenate(list(map(_floats, coefficients))) if coefficients else None,
-    )
+    is_split = not has_64_bits() and any(_rounding(part).any() for part in (*per_row, *shared))
+    per_row_angles, shared_angles = _angles(per_row, is_split), _angles(shared, is_split)
+    weights: Array = jnp.concatenate(list(map(_floats, coefficients))) if coefficients else None
 
     zero = 0.0
     if checked is not None:
-        numbers = jax.lax.stop_gradient([packed.numbers.per_row, packed.numbers.shared, packed.coefficients])
-        is_suspect = ~jnp.isfinite(sum((abs(each) ** 2).sum() for each in numbers if each is not None))
+        numbers = [jax.lax.stop_gradient(each) for each in (per_row_angles, shared_angles, weights) if each is not None]
+        is_suspect = ~jnp.isfinite(sum((abs(each) ** 2).sum() for each in numbers))
         for k, operand in zip(layout.operands, operands):
             is_suspect |= _is_suspect(inputs[k], operand)
         zero = checked(is_suspect)
-    last = jnp.full((1, 1 + is_split), zero, float)  # a shared angle that nothing reads
-    shared = last if packed.numbers.shared is None else jnp.concatenate([packed.numbers.shared, last])
-    return packed._replace(numbers=packed.numbers._replace(shared=shared))
+    unread: Array = jnp.full((1, 1 + is_split), zero, float)  # as one more shared angle
+    shared_angles = unread if shared_angles is None else jnp.concatenate([shared_angles, unread])
+    return Packed(Numbers(rows, per_row_angles, shared_angles, tuple(map(_floats, operands))), weights)
 
 
 def _is_followed(value: Array) -> bool:
@@ -109,8 +108,8 @@ def _parts(group: Group, data: Sequence[Array], lead: tuple[int, ...]) -> list[A
     return parts + [data[k].reshape(*lead, -1) for k in group.arrays if data[k].size]
 
 
-def _angles(parts: Sequence[Array], is_split: bool) -> Array | None:
-    """With a last axis of pieces: see `bridges.jax.runs`."""
+def _angles(parts: Sequence[Array], is_split: bool) -> Array:
+    """With a last axis of pieces: see `bridges.jax.runs`. None if there are no parts."""
     if not parts:
         return None
     angles = jnp.concatenate([jnp.asarray(part, float) for part in parts], -1)

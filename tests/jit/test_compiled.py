@@ -11,7 +11,7 @@ import torch
 from jax.experimental import enable_x64
 
 from qdp_plugins.backends.numba import threads, xla
-from qdp_plugins.bridges.jax import custom_calls
+from qdp_plugins.bridges.jax import custom_calls, runs
 from qdp_plugins.runtime import memory
 from tests.pennylane.comparing import assert_same, loss, ours, theirs
 
@@ -180,12 +180,23 @@ def test_loops():
     assert_same(compiled(scanned, X, W)[0], expected(measured_midway))
 
 
-def test_second_derivatives_and_forward_mode_under_jit():
+def test_second_derivatives_under_jit():
     def cost(make):
         return lambda w: loss(make(amplitudes, 3)(X, w))
 
     assert_same(jax.jit(jax.hessian(cost(ours)))(W), torch.autograd.functional.hessian(cost(theirs), torch.tensor(W)))
-    assert_same(jax.jit(jax.jacfwd(cost(ours)))(W), expected(amplitudes)[1][1])
+
+
+def test_forward_mode_by_either_way(monkeypatch):
+    def circuit(x, w):
+        return matrices(x, w), qml.expval(qml.X(0))
+
+    def slopes(x, w):
+        return jax.jacfwd(lambda *both: loss(ours(circuit, 3)(*both)), (0, 1))(x, w)
+
+    assert_same(compiled(slopes, X, W)[0], expected(circuit)[1])
+    monkeypatch.setattr(runs, "JACOBIAN_AMPLITUDES", 0)
+    assert_same(jax.jit(lambda x, w: slopes(x, w))(X, W), expected(circuit)[1])
 
 
 def test_numpy_angles_keep_their_precision_beside_single_precision():

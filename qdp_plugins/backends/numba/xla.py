@@ -13,8 +13,7 @@ import llvmlite.binding
 import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from qdp_plugins.backends.numba import threads
 from qdp_plugins.backends.numba.compiler import ADDRESSES, entry
@@ -36,6 +35,8 @@ VERSION, ENTRY, KERNELS, HELPER, START_THREAD, JOIN_THREAD = range(len(_settings
 ROUNDS, PARTS, WORKERS, CREW_WORDS, BUFFER_COUNT, FIRST_BUFFER = range(6)  # in the order
 TABLE, SCRATCH, ROUND, END_PART, NEXT_PART, NEXT_WORKER, FIRST_THREAD = range(7)  # in the crew, which opens the scratch
 ABSENT = -1
+
+intrinsic: Any = extending.intrinsic  # its callers leave out the first argument
 
 
 def order_for(launch: Launch, buffers: Sequence[int | None]) -> tuple[np.ndarray, int]:
@@ -168,7 +169,7 @@ def native_handler(version: tuple[int, int]) -> Any:
     if sys.platform != "win32":
         _settings[HELPER], libc = _compiled(_help).address, ctypes.CDLL(None)
         for number, function in (START_THREAD, libc.pthread_create), (JOIN_THREAD, libc.pthread_join):
-            _settings[number] = ctypes.cast(function, ctypes.c_void_p).value
+            _settings[number] = ctypes.cast(function, ctypes.c_void_p).value or 0
     return _compiled(_handle).ctypes
 
 

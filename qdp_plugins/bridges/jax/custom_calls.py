@@ -9,7 +9,7 @@ import itertools
 import re
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,8 @@ from qdp_plugins.backends.numba.program import Fused, Layout
 
 SCRATCH_LINE = 256  # bytes, since one axis can be no longer than 2^31
 
-_with_64_bits = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+_with_64_bits = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+_handlers: dict[str, Any] = {}  # XLA holds only their addresses
 
 
 @cache
@@ -38,20 +39,17 @@ def are_available() -> bool:
     numbers = re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", header.read_text()) if header.exists() else []
     if (version := tuple(map(int, numbers))) not in xla.KNOWN_VERSIONS:
         return False
-    _handlers.update(qdp_kernels=xla.native_handler(version), qdp_python=xla.python_handler(_call_by_number))  # type: ignore[arg-type]
+    _handlers.update(qdp_kernels=xla.native_handler(version), qdp_python=xla.python_handler(_call_by_number))
     for name, handler in _handlers.items():
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
     return True
-
-
-_handlers: dict[str, Any] = {}
 
 
 def forward(program: Fused, rows: int, inputs: Sequence[Array], shapes: Sequence[Shape]) -> list[Array]:
     """The shapes are those of the states, if they are wanted, and of the expectations, if there are any."""
     has_words = bool(program.block.words)
     keep = len(shapes) > has_words
-    with _with_64_bits():
+    with _with_64_bits(True):
         numbers = _numbers(inputs)
         launch = program.launch(rows, list(map(_layout, numbers)), Forward(keep))
         return _call(launch, [*numbers, None, shapes[0] if keep else None, shapes[-1] if has_words else None])
@@ -59,7 +57,7 @@ def forward(program: Fused, rows: int, inputs: Sequence[Array], shapes: Sequence
 
 def backward(program: Fused, rows: int, inputs: Sequence[Array], trail: Trail, wanted: Sequence[int]) -> list[Array]:
     """A gradient for each wanted input, in torch's convention."""
-    with _with_64_bits():
+    with _with_64_bits(True):
         numbers = _numbers(inputs)
         shapes = [Shape(array.shape, array.dtype) if k in wanted else None for k, array in enumerate(numbers)]
         if program.load and (shape := shapes[place := FIRST_OPERAND + program.load.operand]) is not None:
@@ -67,7 +65,8 @@ def backward(program: Fused, rows: int, inputs: Sequence[Array], trail: Trail, w
         seeds = trail.cotangent, trail.weights
         direction = Backward(tuple(k in wanted for k in range(len(numbers))), True, *(s is not None for s in seeds))
         launch = program.launch(rows, list(map(_layout, numbers)), direction)
-        gradients = _call(launch, [*numbers, None, trail.state, *seeds, None, None, *shapes])
+        buffers: list[Any] = [*numbers, None, trail.state, *seeds, None, None, *shapes]
+        gradients = _call(launch, buffers)
         return [_like(inputs[k], gradient, k) for k, gradient in zip(wanted, gradients)]
 
 
@@ -115,7 +114,7 @@ def in_python(method: Callable[..., None], arrays: Sequence[Array]) -> Array:
     """A float32 zero, once the method has seen the arrays and not raised. Compiled code must keep its object alive."""
     number = next(_numbering)
     shapes = [Shape(array.shape, array.dtype) for array in arrays]
-    _pending[number] = _Pending(weakref.WeakMethod(method, lambda _, forget=_pending.pop: forget(number)), shapes)
+    _pending[number] = _Pending(weakref.WeakMethod(method, partial(_pending.pop, number)), shapes)
     return jax.ffi.ffi_call("qdp_python", Shape((), np.float32))(np.uint32(number), *arrays)
 
 

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from jax import Array
-
+from qdp_plugins.bridges.frameworks import Array
 from qdp_plugins.bridges.jax.runs import execute
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.layers import Fourier, Layer, Load

@@ -79,6 +79,10 @@ def jax_dtype(dtype: torch.dtype) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(str(dtype).removeprefix("torch."))
 
 
+def has_64_bits() -> bool:
+    return jax_dtype(torch.float64) == np.float64
+
+
 def shape_of(array: Any) -> Shape:
     return Shape(array.shape, array.dtype)
 
@@ -99,7 +103,7 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, node: Node) -> list[Arra
     return [gradients.get(k) for k in range(len(arrays))]
 
 
-def _vmap(arrays: Sequence[Array], axes: Axes, *, node: Node) -> tuple[Sequence[Array], Axes]:
+def _vmap(arrays: Sequence[Array], axes: Axes, *, node: Node) -> Any:
     return node.mapped(arrays, axes, next(array.shape[axis] for array, axis in zip(arrays, axes) if axis is not None))
 
 

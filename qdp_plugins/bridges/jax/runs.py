@@ -4,6 +4,7 @@ Angles arrive with a last axis of pieces, whose sum they are. Two carry double p
 """
 
 from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -25,11 +26,12 @@ from qdp_plugins.runtime import memory, pair
 from qdp_plugins.runtime.circuit import Circuit, Outcome
 from qdp_plugins.runtime.target import Target
 
+JACOBIAN_AMPLITUDES = 1 << 19  # in all the backward passes of a Jacobian that takes forward mode's place
 FEW_ROWS = 16  # a CPU runs more than these as well in a loop, with their shared angles still shared
 
 
-def execute(circuit: Circuit, target: Target, spare_copies: int) -> Outcome:
-    """For a circuit of JAX arrays. Raises a TooLargeError unless all its rows fit at once."""
+def execute(circuit: Any, target: Target, spare_copies: int) -> Any:
+    """From a Circuit to an Outcome, both of JAX's arrays. Raises a TooLargeError unless all its rows fit at once."""
     plan, shared = circuit.plan, circuit.shared
     run = Run(plan, circuit.rows, target)
     memory.require(run.size(spare_copies), target.device, "A run in one piece", pair.REMEDY)
@@ -41,7 +43,7 @@ def execute(circuit: Circuit, target: Target, spare_copies: int) -> Outcome:
     for k in plan.matrices:
         operands[k] = circuit.operands[k].astype(jax_dtype(target.dtype))
     per_row = jnp.zeros((run.rows, 1, shared.shape[-1]), shared.dtype) if circuit.per_row is None else circuit.per_row
-    results = Forward(run)(per_row, shared, *operands)
+    results: list[Any] = Forward(run)(per_row, shared, *operands)
     return Outcome(results[0] if plan.states else None, results[-1] if plan.words else None)
 
 
@@ -69,8 +71,8 @@ class Run(NamedTuple):
         return [states] * with_states + [expectations] * bool(self.plan.words)
 
     def numbers(self, inputs: Sequence[Tensor]) -> Numbers:
-        angles = (each[..., 0] if each.shape[-1] == 1 else each.double().sum(-1) for each in inputs[:FIRST_OPERAND])
-        return pair.prepared(self.plan, Numbers(self.rows, *angles, tuple(inputs[FIRST_OPERAND:])), self.target)
+        per_row, shared = (a[..., 0] if a.shape[-1] == 1 else a.double().sum(-1) for a in inputs[:FIRST_OPERAND])
+        return pair.prepared(self.plan, Numbers(self.rows, per_row, shared, tuple(inputs[FIRST_OPERAND:])), self.target)
 
     def results(self, *inputs_and_state: Tensor) -> list[Tensor]:
         """Differentiable by torch, for forward mode and higher derivatives. Those have no use for the kept state."""
@@ -101,9 +103,8 @@ class Forward(Node):
     def jvp(self, inputs: Sequence[Array], tangents: dict[int, Array]) -> tuple[Sequence[Array], Sequence[Any]]:
         results = Forward(self.run, tuple(tangents))(*inputs)
         slopes = _RunSlope(self.run, len(inputs), tuple(tangents))(*inputs, results[0], *tangents.values())
-        if len(self.shapes) > len(slopes):  # no derivative passes through a state that is only kept
-            slopes = [ad.Zero(jax.typeof(results[0])), *slopes]
-        return results[-len(self.shapes) :], slopes
+        only_kept = [ad.Zero(jax.typeof(results[0]))] * (len(self.shapes) - len(slopes))  # no derivative passes there
+        return results[-len(self.shapes) :], [*only_kept, *slopes]
 
     def mapped(self, inputs: Sequence[Array], axes: Axes, size: int) -> tuple[Sequence[Array], Axes]:
         fold = _Fold(self.run, inputs, axes, size, self.wanted)
@@ -117,9 +118,38 @@ class Forward(Node):
 
 
 class _RunSlope(Slope):
+    """The kernels have no forward mode. But where the results are few, their whole Jacobian is quicker than torch."""
+
     def __init__(self, run: Run, count: int, active: tuple[int, ...]) -> None:
         super().__init__(Pushforward(run.results, count + 1, active), run.shapes(run.plan.states))
-        self.run = run
+        reals = sum(shape.size << (shape.dtype.kind == "c") for shape in self.shapes)
+        self.run, self.is_small = run, reals * run.rows << run.plan.num_qubits <= JACOBIAN_AMPLITUDES
+
+    def compiled(self, platform: str, *arrays: Array) -> Sequence[Array]:
+        return self._by_jacobian(*arrays) if self.is_small else super().compiled(platform, *arrays)
+
+    def mapped(self, arrays: Sequence[Array], axes: Axes, size: int) -> tuple[Sequence[Array], Axes]:
+        if not self.is_small or any(axis is not None for axis in axes[: self.function.arity]):
+            return super().mapped(arrays, axes, size)
+        return jax.vmap(self._by_jacobian, tuple(axes))(*arrays), [0] * len(self.shapes)
+
+    def _by_jacobian(self, *arrays: Array) -> list[Array]:
+        known, tangents = arrays[: self.function.arity], arrays[self.function.arity :]
+        backward = self.pullback(self.function.active, list(map(shape_of, tangents)))
+
+        def along(place: int, number: Array, unit: complex) -> Array:
+            """The tangent of the real part of `unit` times one entry of one result."""
+            seeds = [jnp.zeros(shape.shape, shape.dtype) for shape in self.shapes]
+            seeds[place] = seeds[place].ravel().at[number].set(unit).reshape(seeds[place].shape)
+            gradients = backward(*known, *seeds)
+            return jnp.array([(each * tangent).real.sum() for each, tangent in zip(gradients, tangents)]).sum()
+
+        def slope(place: int, shape: Shape) -> Array:
+            entries = partial(jax.vmap(along, (None, 0, None)), place, jnp.arange(shape.size))
+            parts = entries(1) + 1j * entries(-1j) if shape.dtype.kind == "c" else entries(1)
+            return parts.reshape(shape.shape).astype(shape.dtype)
+
+        return [slope(place, shape) for place, shape in enumerate(self.shapes)]
 
     def pullback(self, wanted: tuple[int, ...], shapes: Sequence[Shape]) -> Node:
         return Backward(self.run, self.function.arity - 1, wanted, shapes)
