@@ -44,6 +44,11 @@ def in_graph() -> bool:
     return torch._C._is_tracing()
 
 
+def in_checkpoint() -> bool:
+    """Or under any other hooks on saved tensors. The call may then be repeated, and must save the same tensors."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
 def refuse_graph(what: str) -> None:
     """For work that a tracer cannot see, and would replace by the result that it had this once."""
     if in_graph():
@@ -79,8 +84,9 @@ def untraced() -> Iterator[None]:
     """Tensors made here are plain ones, whatever inference mode, tracer or torch.func transform the call is in."""
     with ExitStack() as stack, torch.inference_mode(False), torch._C._DisableFuncTorch(), _disable_current_modes():
         if trace := torch._C._get_tracing_state():
-            torch._C._set_tracing_state(None)
-            stack.callback(torch._C._set_tracing_state, trace)
+            set_trace = torch._C._set_tracing_state  # type: ignore[attr-defined]
+            set_trace(None)
+            stack.callback(set_trace, trace)
         yield
 
 
@@ -96,14 +102,13 @@ def above_dispatcher() -> AbstractContextManager[object]:
 def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`torch.compiler.disable`, without the seconds that it takes to import a compiler that is not in use."""
 
-    @wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(function)(*arguments, **keywords)
         return function(*arguments, **keywords)
 
     call.__code__ = call.__code__.replace(co_name=function.__name__)  # the compiler counts its tries by code object
-    return call
+    return wraps(function)(call)
 
 
 class DeferredWrites(NamedTuple):

@@ -36,11 +36,11 @@ class QdpLayer(TorchLayer):
     ) -> None:
         super().__init__(qnode, weight_shapes, init_method)
         # TorchLayer's own list of the weights would miss the swaps of torch.func and Opacus.
-        self._weight_names = tuple(vars(self).pop("qnode_weights"))
+        self._weight_names = tuple(self.__dict__.pop("qnode_weights"))
         self._set_up()
 
     def _set_up(self) -> None:
-        vars(self)["_replayer"] = Replayer(_Evaluation(self.qnode, (self.input_arg, *self._weight_names)))
+        self._replayer = Replayer(_Evaluation(self.qnode, (self.input_arg, *self._weight_names)))
 
     @property
     def obstacle(self) -> str | None:

@@ -34,11 +34,10 @@ def _rehearse(ticket: str, kinds: tuple[tuple[tuple[int, ...], torch.dtype, torc
     """Whether the function can be replayed here."""
     if SCENES[ticket].surroundings.are_reached_by(deferred_writes()):
         return False
-    tensors = [
-        torch.ones(shape, dtype=dtype, device=device).requires_grad_(trains).clone()
-        for shape, dtype, device, trains in kinds
+    like = [
+        torch.empty(shape, dtype=dtype, device=device, requires_grad=trains) for shape, dtype, device, trains in kinds
     ]
-    return SCENES[ticket].rehearse(tensors) is None
+    return not isinstance(SCENES[ticket].rehearse(like), str)
 
 
 @torch.compiler.allow_in_graph

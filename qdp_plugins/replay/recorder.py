@@ -72,7 +72,8 @@ class Recorder(TorchFunctionMode):
         keywords, title = keywords or {}, called(function)
         if self._stand_ins:
             arguments, keywords = replaced((arguments, keywords), Tensor, lambda t: self._stand_ins.get(id(t), t))
-        self._operators.findings = findings = set()
+        findings: set[str] = set()
+        self._operators.findings = findings
         try:
             if _DESCRIBE.fullmatch(title):
                 return function(*arguments, **keywords)
@@ -119,7 +120,10 @@ class Recorder(TorchFunctionMode):
             varies = transcript.is_random = True
         transcript.changes_in_place |= writes
         self._all_vary |= writes and varies
-        transcript.lines.append(Line(function, *named, tuple([self._named(tensor, varies) for tensor in tensors])))
+        arguments, keywords = named
+        transcript.lines.append(
+            Line(function, arguments, keywords, tuple([self._named(tensor, varies) for tensor in tensors]))
+        )
         return result
 
     def _named(self, tensor: Tensor, varies: bool) -> Name:

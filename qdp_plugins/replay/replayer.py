@@ -11,13 +11,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from qdp_plugins.replay.recorder import Abandoned, Recorder
 from qdp_plugins.replay.shortcuts import shortened
 from qdp_plugins.replay.subject import Subject
 from qdp_plugins.replay.surroundings import Surroundings
 from qdp_plugins.replay.transcript import Transcript
-from qdp_plugins.torch_modes import in_graph, in_transform, untraced
+from qdp_plugins.torch_modes import in_checkpoint, in_graph, in_transform, untraced
 
 SCENES_KEPT = 4  # enough for a few switches, such as `training`
 TRANSCRIPTS_KEPT = 64  # in each scene: one for each batch size, dtype and mode
@@ -66,7 +67,7 @@ class Replayer:
 
     def skips_recording(self) -> bool:
         """Recording takes as long as several plain calls, which a function that keeps changing would never repay."""
-        if self.misses < PATIENCE or self.misses.bit_count() == 1 or in_graph() or in_transform():
+        if self.misses < PATIENCE or self.misses.bit_count() == 1 or in_graph() or in_transform() or in_checkpoint():
             return False
         self.misses += 1
         self.obstacle = "meets other surroundings or shapes in every call"
@@ -89,6 +90,9 @@ class Scene:
             return self._in_graph(tensors)
         key = _key(tensors)
         known = self.surroundings.obstacle or self._known.get(key)
+        if known is None and in_checkpoint():  # a run that is being recorded saves other tensors than its replay
+            with saved_tensors_hooks(Tensor.detach, Tensor.detach), torch.random.fork_rng(_gpus(tensors)):
+                known = self.rehearse(tensors)
         if isinstance(known, Transcript):
             replayer.misses, replayer.obstacle = 0, None
             return known.play(tensors)
@@ -102,13 +106,15 @@ class Scene:
         assert result is not None
         return result
 
-    def rehearse(self, tensors: Sequence[Tensor]) -> str | None:
-        """Records the function on made-up values. Returns the obstacle, if there is one."""
-        key = _key(tensors)
+    def rehearse(self, like: Sequence[Tensor]) -> Transcript | str:
+        """Records the function on made-up values."""
+        key = _key(like)
         if self.surroundings.obstacle is None and key not in self._known:
-            self._keep(key, self._record(tensors, rehearses=True)[0])
-        known = self.surroundings.obstacle or self._known[key]
-        return known if isinstance(known, str) else None
+            made_up = {
+                id(tensor): torch.ones_like(tensor, requires_grad=tensor.requires_grad).clone() for tensor in like
+            }
+            self._keep(key, self._record([made_up[id(tensor)] for tensor in like], rehearses=True)[0])
+        return self.surroundings.obstacle or self._known[key]
 
     def _in_graph(self, tensors: Sequence[Tensor]) -> Tensor:
         """Nothing is kept of these tensors, and what a graph would freeze is refused."""
@@ -172,12 +178,16 @@ def _key(tensors: Sequence[Tensor]) -> Hashable:
     device = "cpu" if tensors[0].is_cpu else "cuda"
     return (
         *[(tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad) for tensor in tensors],
-        *map({}.setdefault, map(id, tensors), count()),  # type: ignore[var-annotated]
+        *map({}.setdefault, map(id, tensors), count()),  # type: ignore[arg-type]
         torch.is_grad_enabled(),
         torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device),
         torch.get_default_dtype(),
         in_transform(),
     )
+
+
+def _gpus(tensors: Sequence[Tensor]) -> list[torch.device]:
+    return list({tensor.device for tensor in tensors if tensor.is_cuda})
 
 
 def _draws() -> object:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.program import Input, Program
-from qdp_plugins.replay.transcript import Line, Name, Simulated, Transcript, called, leaves
+from qdp_plugins.replay.transcript import Line, Name, Simulated, Transcript, called, leaves, replaced
 from qdp_plugins.simulation.packing import Rewired
 
 LARGEST_FOLLOWED = 1 << 22  # entries of a tensor. Beyond this, the lines that take it apart cost little by comparison.
@@ -122,7 +122,7 @@ class _Writer:
         sources = set(map(self._source, floats))
         if len(sources) == 1 and all(index.is_cpu for index in indices.values()):
             places = line.call(lambda name: indices[name] if name in indices else self._picks_of(name).places)
-            self._picks.update({name: Picks(*sources, each) for name, each in zip(line.results, places)})
+            self._picks.update({name: Picks(self._source(floats[0]), each) for name, each in zip(line.results, places)})
 
     def _source(self, name: Name) -> Name:
         return self._picks[name].source if name in self._picks else name
@@ -149,10 +149,13 @@ class _Writer:
             self.lines.append(Line(torch.select, (joined, -1, k), {}, member.results))
             self._picks[member.results[0]] = Picks(joined, places[..., k])
 
+    def _is_whole(self, picks: Picks) -> bool:
+        return torch.equal(picks.places.flatten(), self._picks_of(picks.source).places.flatten())
+
     def _gathered(self, picks: Picks) -> Name:
         source, places = picks
         name = replace(source, shape=places.shape)
-        if torch.equal(places.flatten(), self._picks_of(source).places.flatten()):
+        if self._is_whole(picks):
             if places.shape == source.shape:
                 return source
             self.lines.append(Line(torch.reshape, (source, tuple(places.shape)), {}, (name,)))
@@ -168,7 +171,11 @@ class _Writer:
         """Has the program read its angles straight from the tensors that they were taken from."""
         assert isinstance(line.function, Simulated)
         program = line.function.program
-        inputs, values, sources, start = [], [], {}, 0
+        taken = [self._picks[name] for name in line.reads if name in self._picks]
+        if all(picks.places.shape == picks.source.shape and self._is_whole(picks) for picks in taken):
+            return line._replace(arguments=replaced(line.arguments, Name, self._source))  # the same plan then serves
+        inputs, values, start = [], [], 0
+        sources: dict[int, int] = {}  # the new column for each old one
         readers: defaultdict[tuple[Name, bool], dict[int, int]] = defaultdict(dict)  # from old columns to the source's
         for each, value in zip(program.inputs, line.arguments):
             is_batch = isinstance(value, Name) and len(value.shape) > each.rank

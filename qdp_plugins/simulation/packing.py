@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from qdp_plugins.backends.constants import constant
-from qdp_plugins.bridges.frameworks import Array, framework_of_type
+from qdp_plugins.bridges.frameworks import Array, Framework, framework_of
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.layers import Slot
 from qdp_plugins.program import Input, Program
@@ -38,9 +38,11 @@ class Group(NamedTuple):
 
 
 class Layout:
-    """Where each input goes, given the values' types and ranks. `find_layout` keeps one for each such signature."""
+    """Where each input goes, given the values' frameworks and ranks. `find_layout` keeps one for each such case."""
 
-    def __init__(self, program: Program, types: Sequence[type], ranks: Sequence[int], firsts: Sequence[int]) -> None:
+    def __init__(
+        self, program: Program, frameworks: Sequence[Framework], ranks: Sequence[int], firsts: Sequence[int]
+    ) -> None:
         self.program = program
         self.per_row, self.shared, self.coefficients = (Group([], [], []) for _ in range(3))
         self.operands = [k for k, each in enumerate(program.inputs) if each.is_operand]
@@ -52,7 +54,7 @@ class Layout:
                 if each.rank or each.encoding:
                     group.arrays.append(k)
                 else:
-                    (group.scalars if ranks[k] or framework_of_type(types[k]) != "numpy" else group.numbers).append(k)
+                    (group.scalars if ranks[k] or frameworks[k] != "numpy" else group.numbers).append(k)
 
         starts: dict[int, int] = {}
         for group in (self.per_row, self.shared, self.coefficients):
@@ -151,7 +153,7 @@ def find_layout(program: Program, values: Sequence[Array]) -> Layout:
         seen.setdefault((id(value), each.kind, each.rank, each.encoding), k) if rank else k
         for k, (each, value, rank) in enumerate(zip(program.inputs, values, ranks))
     ]
-    return _layout(program, tuple(map(type, values)), ranks, tuple(firsts))
+    return _layout(program, tuple(map(framework_of, values)), ranks, tuple(firsts))
 
 
 def detached_from_caller(values: Sequence[Array]) -> list[Array]:

@@ -34,7 +34,7 @@ def find_signature(program: Program, values: Sequence[Array]) -> Signature:
         else (type(value), getattr(value, "shape", None), getattr(value, "dtype", None))
         for value in values
     ]
-    firsts = map({}.setdefault, map(id, values), count())  # type: ignore[var-annotated]
+    firsts = map({}.setdefault, map(id, values), count())  # type: ignore[arg-type]
     found = _place_for(program, (*kinds, *firsts))
     if not found:
         found.append(_signature(program, values))

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pennylane as qml
@@ -11,6 +12,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.func import functional_call, grad, jacfwd, jacrev, vmap
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from qdp_plugins.pennylane import QdpLayer
 from tests.host_traffic import HostTraffic
@@ -210,6 +212,20 @@ def test_a_first_call_in_another_mode(mode):
     with torch.no_grad():
         assert_close(ours(x), theirs(x))
     compare(ours, theirs, 2)
+
+
+def with_dropout(inputs, w, b):
+    return arithmetic(torch.nn.functional.dropout(inputs), w, b)
+
+
+@pytest.mark.parametrize("function", [arithmetic, with_dropout, branching])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_first_call_in_a_checkpoint(function, reentrant):
+    (ours, theirs), x = layers(function), features(4)
+    for model in (partial(checkpoint, ours, use_reentrant=reentrant), theirs):
+        torch.manual_seed(1)
+        model(x).square().sum().backward()
+    assert_close(ours.w.grad, theirs.w.grad)
 
 
 def test_opacus_gets_each_samples_gradient():

@@ -29,7 +29,7 @@ class Launches:
 
     def forward(self, angles: Angles, keep: bool) -> tuple[Outcome, bool]:
         keep = keep or self._has_states
-        outcome = Outcome(self._new_states() if keep else None, self._new_table and self._new_table())
+        outcome = Outcome(self._new_states() if keep else None, self._new_table() if self._new_table else None)
         return outcome, not self._forward(keep)(addresses((*angles, None, *outcome)))
 
     def backward(self, angles: Angles, wanted: tuple[bool, bool], trail: Trail) -> Angles:
