@@ -99,7 +99,8 @@ def case(name: str, n: int, rows: int, dtype: torch.dtype = torch.float32, valid
     is_target = dtype is torch.float32 and (n, rows) not in (LARGE[-1], SMALL[-1])
     rivals = []
     if name in MAHOUT:
-        counts = is_target and (large or (ON_GPU and not validate))
+        is_slow_on_cpu = not ON_GPU and name not in ("amplitude", "basis")  # those can take Mahout under 30 us
+        counts = is_target and (large or is_slow_on_cpu or (ON_GPU and not validate))
         target = (MAHOUT[name][not large] if ON_GPU else 2) if counts else None
         engines = {"torch": mahout_torch} if name != "phase" else {"Triton": mahout_triton}
         engines |= {"CUDA": mahout_cuda, "Triton": mahout_triton} if ON_GPU else {}
