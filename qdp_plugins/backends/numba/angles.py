@@ -34,11 +34,11 @@ class Angles:
                     raise ValueError(f"An angle reads {Slot(column, per_row)}, which the circuit's values lack.")
             first, second = slot_words(angle)
             scale, shift = bits_of(angle.scale * HALF_TURNS), bits_of(angle.shift)
-            self.angles[angle.per_row].extend(kernels.AngleEntry(place, first, second, scale, shift, is_rotation))
+            self.angles[angle.per_row].extend((place, first, second, scale, shift, is_rotation))  # `kernels.AngleEntry`
         return place
 
     def chain(self, chain: Chain) -> int:
-        words, per_row = [], False
+        words, per_row = list[int](), False
         for (x, y, z), angle in chain:  # as `kernels.Link`
             words += self.place(angle), bits_of(x), bits_of(y), bits_of(z)
             per_row |= angle.per_row

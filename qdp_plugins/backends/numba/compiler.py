@@ -11,7 +11,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import config
 
 from qdp_plugins.backends.numba.kernels import driver
 from qdp_plugins.backends.numba.kernels.unrolled import WorkType
@@ -19,12 +18,13 @@ from qdp_plugins.backends.numba.kernels.work import FEATURES, Flavour, Variant
 from qdp_plugins.planning import tables
 
 # Numba's cache looks only at a function's own file. So each name holds all else that the machine code depends on.
+_CONFIG = vars(numba.config)
 _FILES = [Path(__file__), Path(tables.__file__), *sorted(Path(driver.__file__).parent.glob("*.py"))]
 _BUILD = (
     hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest(),
     FEATURES,
-    config.CPU_NAME,
-    config.BOUNDSCHECK,
+    _CONFIG["CPU_NAME"],
+    _CONFIG["BOUNDSCHECK"],
 )
 
 
@@ -57,8 +57,13 @@ def _compile(kernel: Callable[..., Any], flavour: Flavour | None) -> Any:
     function = FunctionType(kernel.__code__, kernel.__globals__)
     function.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(repr((_BUILD, flavour)).encode()).hexdigest()[:16]}"
     is_entry = flavour is None
-    arguments = (numba.int64,) * kernel.__code__.co_argcount if is_entry else (WorkType(flavour), numba.int64)
-    options = {"nogil": is_entry, "no_cpython_wrapper": not is_entry, "no_cfunc_wrapper": True, "_nrt": False}
+    arguments = (numba.int64,) * kernel.__code__.co_argcount if flavour is None else (WorkType(flavour), numba.int64)
+    options: dict[str, Any] = {
+        "nogil": is_entry,
+        "no_cpython_wrapper": not is_entry,
+        "no_cfunc_wrapper": True,
+        "_nrt": False,
+    }
     dispatcher = numba.njit(function, error_model="numpy", **options)
     with contextlib.suppress(RuntimeError):  # no folder can be written
         dispatcher.enable_caching()

@@ -24,7 +24,7 @@ _KERNELS = ADDRESSES.ctypes.data
 
 
 class Scratch(NamedTuple):
-    memory: np.ndarray
+    memory: memoryview
     address: int
 
 
@@ -128,4 +128,4 @@ def _borrow(size: int) -> Scratch:
         except IndexError:
             size = POOLED_BYTES
     memory = np.empty(size, np.uint8)
-    return Scratch(memory, memory.ctypes.data)
+    return Scratch(memory.data, memory.ctypes.data)

@@ -106,8 +106,8 @@ class Fused(Program):
     @cached_property
     def places(self) -> frozenset[int]:
         """Those of `Numbers.flat` that it may read."""
-        joint = [layer for stage in self.block.stages for layer in stage.joint if isinstance(layer, Dense)]
-        operands = [FIRST_OPERAND + layer.operand for layer in [*joint, *([self.load] if self.load else [])]]
+        joint = [layer for stage in self.block.stages for layer in stage.joint]
+        operands = [FIRST_OPERAND + layer.operand for layer in [*joint, self.load] if isinstance(layer, Dense | Load)]
         return frozenset([*range(FIRST_OPERAND), *operands])
 
     def launch(self, rows: int, layouts: Sequence[Layout | None], direction: Forward | Backward) -> Launch:
@@ -117,7 +117,7 @@ class Fused(Program):
             for place, layout in enumerate(layouts)
         )
         tiling = self._tiling(rows)
-        if (code := self._codes.get(key := (tiling, arrays, type(direction), direction))) is None:
+        if (code := self._codes.get(key := (tiling, arrays, direction))) is None:
             _remember(self._codes, key, code := code_for(self._job(tiling), _name(self.real), arrays, direction))
         n, buffers = (
             self.block.num_qubits,

@@ -206,4 +206,4 @@ class Steps:
         self.add(matrices.sum_outer_products, self._columns(layer, frame), 3 << len(layer.targets) + len(self.qubits))
         repeats = 1 << max(0, matrices.BATCH_BITS - (self.tile & ~support(layer)).bit_count())
         operand = self.code.add(self._operand(layer, sums, layer.adjoint))
-        self.add(matrices.deposit_matrix, matrices.Gradient(operand, bits_of(1 / repeats)), 15 * sums.array.width)
+        self.add(matrices.deposit_matrix, (operand, bits_of(1 / repeats)), 15 * sums.array.width)

@@ -217,8 +217,9 @@ class SweepRecords:
         walks = steps.walk(directions[count:]), steps.walk(2 * index for index in indices[count:])
         starts, lead = PLAIN if source is None else SOURCE, LEAD * (self.num_qubits >= LEAD_QUBITS)
         words = tiles.Transfer(region, starts, frame.start, block, 1 << len(order) - count, *walks, lead)
-        kernel = tiles.write_tiles if writes else tiles.read_tiles
-        steps.add(kernel, words, self.size * (4 if is_one_piece else 8), (count, is_one_piece))
+        steps.add(
+            tiles.transfer, words, self.size * (4 if is_one_piece else 8), tiles.Manner(count, is_one_piece, writes)
+        )
 
     def _outer_directions(self) -> list[int]:
         """What each bit of a tile's number adds to its index. The lowest bits are the lanes'."""

@@ -1,8 +1,4 @@
-"""Between states in memory, where a row's amplitudes lie side by side, and tiles, where the lanes' do.
-
-A block of a few directions' amplitudes moves at once. The variant says how many directions, which is none or as many as
-fill a vector, and whether the block lies in one piece in memory.
-"""
+"""Between states in memory, where a row's amplitudes lie side by side, and tiles, where the lanes' do."""
 
 from typing import NamedTuple
 
@@ -10,6 +6,14 @@ from qdp_plugins.backends.numba.kernels.common import corners, read, reals, stri
 from qdp_plugins.backends.numba.kernels.simd import Span, Value
 from qdp_plugins.backends.numba.kernels.unrolled import unrolled
 from qdp_plugins.backends.numba.kernels.work import Work
+
+
+class Manner(NamedTuple):
+    """The variant. A block of amplitudes from each tile moves at once."""
+
+    directions: int  # of a block: none, or as many as fill a vector
+    is_one_piece: bool  # whether it lies side by side in memory
+    writes: bool
 
 
 class Transfer(NamedTuple):
@@ -54,13 +58,12 @@ class _Places(NamedTuple):
 
 @unrolled
 def _places(work: Work, step: Transfer) -> _Places:
-    count, is_one_piece = work.flavour.variant
+    count, is_one_piece, _ = work.flavour.variant
     in_tiles, in_states = ([work.table[step.block + 2 * k + side] for k in range(count)] for side in range(2))
     starts = [2 * start for start in work.each_lane(step.starts)]
     return _Places(starts, corners([] if is_one_piece else in_states), corners(in_tiles))
 
 
-@unrolled
 def _read(states: Span, index: Value, tiles: Span, at: Value, places: _Places) -> None:
     (starts, pieces, offsets), lanes = places, tiles.kind.lanes
     width = 2 * len(offsets) // len(pieces)
@@ -74,7 +77,6 @@ def _read(states: Span, index: Value, tiles: Span, at: Value, places: _Places) -
         tiles[(at ^ offsets[k // 2]) + k % 2] = part
 
 
-@unrolled
 def _write(states: Span, index: Value, tiles: Span, at: Value, places: _Places) -> None:
     (starts, pieces, offsets), lanes = places, tiles.kind.lanes
     width, parts = 2 * len(offsets) // len(pieces), [tiles[(at ^ offset) + k] for offset in offsets for k in range(2)]
@@ -95,7 +97,12 @@ def _fetch(states: Span, step: Transfer, table: Span, k: Value, places: _Places,
     return index ^ stride(table, step.state_walk, k & step.size - 1)
 
 
-def read_tiles(work: Work, at: int) -> None:
+@unrolled
+def _move(work: Work, states: Span, index: Value, tiles: Span, at: Value, places: _Places) -> None:
+    (_write if work.flavour.variant.writes else _read)(states, index, tiles, at, places)
+
+
+def transfer(work: Work, at: int) -> None:
     table, tiles = work.table, work.tiles
     step = read(Transfer, table, at)
     states, places, index, position = reals(work, step.states), _places(work, step), 0, step.start
@@ -105,22 +112,7 @@ def read_tiles(work: Work, at: int) -> None:
     for k in range(step.size):
         if step.lead:
             ahead = _fetch(states, step, table, k + step.lead, places, ahead)
-        _read(states, index, tiles, position, places)
-        index ^= stride(table, step.state_walk, k)
-        position ^= stride(table, step.tile_walk, k)
-
-
-def write_tiles(work: Work, at: int) -> None:
-    table, tiles = work.table, work.tiles
-    step = read(Transfer, table, at)
-    states, places, index, position = reals(work, step.states), _places(work, step), 0, step.start
-    ahead = 0
-    for k in range(step.lead):
-        ahead ^= stride(table, step.state_walk, k & step.size - 1)
-    for k in range(step.size):
-        if step.lead:
-            ahead = _fetch(states, step, table, k + step.lead, places, ahead)
-        _write(states, index, tiles, position, places)
+        _move(work, states, index, tiles, position, places)
         index ^= stride(table, step.state_walk, k)
         position ^= stride(table, step.tile_walk, k)
 
