@@ -60,10 +60,6 @@ def is_vectorised(tensor: Tensor | None) -> bool:
     return tensor is not None and torch._C._functorch.is_legacy_batchedtensor(tensor)
 
 
-def is_mapped(tensor: Tensor) -> bool:
-    return torch._C._functorch.is_batchedtensor(tensor)
-
-
 def alive(tensor: Any) -> Any:
     """A saved tensor without the wrappers of torch.func transforms that have returned since."""
     while tensor is not None and (inner := torch._C._functorch.unwrap_if_dead(tensor)) is not tensor:

@@ -20,22 +20,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qdp_plugins.replay.purity import IMPURE_BUILTINS, IMPURE_MEMBERS, PURE_PACKAGES, home_of, is_published, is_pure
 from qdp_plugins.replay.subject import Subject, Unrepeatable
 from qdp_plugins.torch_modes import DeferredWrites
 
 MOST_PLACES = 1 << 15  # checking more would take a millisecond
 MOST_BYTES = 1 << 22  # of NumPy's arrays, likewise
 
-# Their functions depend on their arguments alone, but for those with the names below.
-PURE_PACKAGES = {
-    *("pennylane", "torch", "numpy", "scipy", "networkx", "autoray", "autograd", "qdp_plugins", "builtins", "math"),
-    *("cmath", "itertools", "functools", "_functools", "operator", "_operator", "collections", "copy", "numbers"),
-    *("dataclasses", "enum", "abc", "typing", "types", "argparse", "fractions", "string"),
-}
-_IMPURE_BUILTINS = {"print", "open", "input", "eval", "exec", "globals", "breakpoint", "__import__"}
-_IMPURE_MEMBERS = {"random", "stats", "manual_seed", "seed", "load", "loadtxt", "genfromtxt", "fromfile", "save"}
 _LOOK_AT_ALL = {  # with any of these, code may read attributes that it does not name
-    *("getattr", "vars", "__dict__", "attrgetter", "methodcaller", "asdict", "astuple", "replace", "state_dict"),
+    *(
+        "getattr",
+        "vars",
+        "__dict__",
+        "attrgetter",
+        "methodcaller",
+        "hasattr",
+        "format",
+        "asdict",
+        "astuple",
+        "replace",
+        "state_dict",
+    ),
     *(f"{named}{parts}" for named in ("", "named_") for parts in ("parameters", "buffers", "children", "modules")),
     *("get_parameter", "get_buffer", "get_submodule", "apply"),
 }
@@ -49,6 +54,7 @@ _WRAPPERS = {  # objects written in C, and the attributes that hold their parts
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
 }
+_NAME_ATTRIBUTES = ("_ATTR", "_METHOD", "_CONST", "IMPORT_FROM")  # how the names of such instructions end
 _BUILDERS = ("__new__", "__init__", "__post_init__", "__getstate__", "__setstate__", "__repr__")
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 
@@ -149,12 +155,12 @@ class Surroundings:
                     left.remove(name)
                     self._watch(self._items, entries, name)
             for library in self._libraries:
-                if impure := self._named & _IMPURE_MEMBERS & vars(library).keys():
+                if impure := self._named & IMPURE_MEMBERS & vars(library).keys():
                     raise Unrepeatable(f"uses `{library.__name__}.{min(impure)}`, whose results can change")
                 self.add(*(part for part in map(vars(library).get, self._named) if _is_new_module(part, self._visited)))
 
     def _visit(self, item: Any) -> None:
-        if self._subject.look_into(item, self) or _is_published(item):
+        if self._subject.look_into(item, self) or is_published(item):
             return
         if isinstance(item, Tensor):
             self._tensors.append(lambda: item)
@@ -206,7 +212,7 @@ class Surroundings:
         entries, is_module = vars(item), isinstance(item, torch.nn.Module)
         is_called = is_module and not self._subject.is_part_of(item)
         self.add(type(item).forward if is_called else None)
-        if not {kind for kind in kinds if _is_pure(kind)} <= {object, torch.nn.Module}:
+        if not {kind for kind in kinds if is_pure(kind)} <= {object, torch.nn.Module}:
             return self._visit_entries(entries)
         for part in (entries, *(entries[name] for name in _MODULE_PARTS if is_module)):
             self._visited[id(part)] = part
@@ -217,10 +223,10 @@ class Surroundings:
 
     def _visit_code(self, item: Any, is_built: bool = True) -> None:
         """A class that `is_built` is itself in reach, and not only its instances."""
-        home = item.__name__ if isinstance(item, ModuleType) else _home(item)
+        home = item.__name__ if isinstance(item, ModuleType) else home_of(item)
         if isinstance(item, BuiltinFunctionType) and not isinstance(item.__self__, ModuleType | None):
             self.add(item.__self__)  # a method of an object written in C
-        elif _is_pure(item):
+        elif is_pure(item):
             self._libraries += [item] if isinstance(item, ModuleType) else []
         elif home.partition(".")[0] in sys.stdlib_module_names | PURE_PACKAGES or isinstance(item, BuiltinFunctionType):
             raise Unrepeatable(f"uses `{item.__name__}`, whose results can change")
@@ -245,13 +251,15 @@ class Surroundings:
             operation, name = instruction.opname, instruction.argval
             if operation in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL") and name in names:
                 self._watch(self._items, names, name)
-            elif operation == "STORE_GLOBAL" or (operation == "LOAD_GLOBAL" and name in _IMPURE_BUILTINS):
+            elif operation == "STORE_GLOBAL" or (operation == "LOAD_GLOBAL" and name in IMPURE_BUILTINS):
                 raise Unrepeatable(f"uses `{name}`, which has effects of its own")
             elif operation == "IMPORT_NAME":
                 if name not in sys.modules:
                     raise Unrepeatable(f"imports `{name}`")
-                self.add(sys.modules[name])
-            if isinstance(name, str) and "FAST" not in operation and "DEREF" not in operation:
+                self.add(sys.modules[name], sys.modules[name.partition(".")[0]])
+            elif operation == "MATCH_CLASS":
+                self._named.add("getattr")
+            if isinstance(name, str) and (name in _LOOK_AT_ALL or operation.endswith(_NAME_ATTRIBUTES)):
                 self._named.add(name)
 
 
@@ -275,23 +283,5 @@ def _slots(kind: type) -> list[str]:
     return [name for name, member in vars(kind).items() if isinstance(member, MemberDescriptorType)]
 
 
-def _home(item: Any) -> str:
-    """The module that defines it. A wrapper's `__module__` is that of what it wraps."""
-    home = item.__globals__.get("__name__") if isinstance(item, FunctionType) else getattr(item, "__module__", None)
-    return home if isinstance(home, str) else ""
-
-
-def _is_pure(item: Any) -> bool:
-    path = (item.__name__ if isinstance(item, ModuleType) else _home(item)).split(".")
-    return path[0] in PURE_PACKAGES and _IMPURE_MEMBERS.isdisjoint([*path, getattr(item, "__name__", "")])
-
-
-def _is_published(item: Any) -> bool:
-    """Whether it is a pure library's own function, class or transform."""
-    if isinstance(item, ModuleType) or not callable(item) or not _is_pure(item):
-        return False
-    return getattr(sys.modules.get(_home(item)), getattr(item, "__name__", ""), None) is item
-
-
 def _is_new_module(item: object, visited: Collection[Hashable]) -> bool:
-    return isinstance(item, ModuleType) and id(item) not in visited and _is_pure(item)
+    return isinstance(item, ModuleType) and id(item) not in visited and is_pure(item)
