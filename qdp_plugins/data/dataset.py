@@ -6,6 +6,7 @@ from bisect import bisect
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,7 @@ import numpy as np
 from qdp_plugins.data.cleaning import Cleaned, Cleaner
 from qdp_plugins.data.columns import NUMBER
 from qdp_plugins.data.files import find_files
-from qdp_plugins.data.formats import open_file, open_memory
+from qdp_plugins.data.formats import open_file, open_memory, snapshot
 from qdp_plugins.data.formats.array_files import libsvm_indices
 from qdp_plugins.data.formats.arrays import as_values, sliceable
 from qdp_plugins.data.rows import ROWS_PER_FILE, Rows
@@ -30,8 +31,9 @@ class Dataset:
         source = list(source) if isinstance(source, Iterator) else source  # as from Path.glob
         _require_one_order(source, given_labels)
         self.files = find_files(source, request.format)
+        self.source = copy(source) if self.files else snapshot(source)
         self.folder_labels: dict[int, np.ndarray] = {}  # of each file that has its label in a folder's name
-        self.tables = self._open_files(request) if self.files else [open_memory(source, request)]
+        self.tables = self._open_files(request) if self.files else [open_memory(self.source, request)]
         self.name = self.tables[0].name + (f" and {len(self.tables) - 1} more" if len(self.tables) > 1 else "")
         self.parts = [(k, part) for k, table in enumerate(self.tables) for part in table.parts if part.rows != 0]
         if self.files and not self.parts:
@@ -169,7 +171,11 @@ def _require_one_order(source: Any, labels: Any) -> None:
     parts = source.values() if isinstance(source, Mapping) else source if isinstance(source, tuple) else [source]
     indexes = [part.index for part in (*parts, labels) if hasattr(part, "iloc")]
     for first, other in ((indexes[0], index) for index in indexes[1:]):
+        are_sorted = first.is_monotonic_increasing and other.is_monotonic_increasing
+        if len(first) != len(other) or are_sorted or first.equals(other):
+            continue
+        shared = other.isin(first)  # an index that was reset shares some of its numbers with any other by chance
         was_reset = any(np.array_equal(index, np.arange(len(index))) for index in (first, other))
-        if len(first) == len(other) and not first.equals(other) and (not was_reset or other.isin(first).all()):
+        if shared.all() if was_reset else shared.any():
             remedy = "Align them, as in labels.loc[frame.index], or pair them by position with labels.to_numpy()."
             raise DataError(f"The pandas objects have their rows in different orders, by their indexes. {remedy}")

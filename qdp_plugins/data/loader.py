@@ -4,9 +4,10 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
-from functools import partial
+from contextlib import closing, suppress
+from functools import cached_property, partial
 from itertools import accumulate
+from multiprocessing.context import get_spawning_popen
 from numbers import Integral
 from typing import Any
 
@@ -23,6 +24,7 @@ from qdp_plugins.data.table import DataError, Key, Request
 from qdp_plugins.encodings import Encoding, find_encoding, takes_amplitudes, takes_indices
 from qdp_plugins.encodings import options as check
 from qdp_plugins.runtime.target import Target, as_complex_dtype, as_device, resolve_target
+from qdp_plugins.stored import Reopens, loader_state
 from qdp_plugins.urls import is_url
 
 SHUFFLE_BYTES = 1 << 25
@@ -30,7 +32,7 @@ SHUFFLE_BYTES = 1 << 25
 LAUNCH_BYTES = {"cuda": 1 << 27, "cpu": 1 << 23}
 
 
-class StateLoader(IterableDataset[Any]):
+class StateLoader(Reopens, IterableDataset[Any]):
     """Streams batches of states, or of (states, labels), from files or arrays. See docs/data.md.
 
     Args:
@@ -48,6 +50,8 @@ class StateLoader(IterableDataset[Any]):
     Attributes:
         filled, skipped: the values filled and the rows skipped in the last whole epoch.
     """
+
+    _parent_rank = (0, 1)
 
     def __init__(
         self,
@@ -91,32 +95,50 @@ class StateLoader(IterableDataset[Any]):
         self.shuffle, self.epoch, self.filled, self.skipped = shuffle, 0, 0, 0
         self.seed = torch.initial_seed() if seed is None else check.count("seed", seed)
         self._asked_rank: tuple[int, int] | None = None
-        self._parent_rank = (0, 1)
         if rank is not None or world_size is not None:
             world_size = check.count("world_size", world_size, least=1)
             self._asked_rank = check.count("rank", 0 if rank is None and world_size == 1 else rank), world_size
             if self._asked_rank[0] >= world_size:
                 raise ValueError(f"rank must be below world_size, got {rank} and {world_size}.")
 
+        self._source, self._label = source, label
+        self._columns = None if columns is None else _keys("columns", columns)
+        self._exclude = _keys("exclude", exclude)
+        self._reading: dict[str, Any] = {"format": format, "nulls": nulls, "fill_value": fill_value, "sheet": sheet}
+        self._reading.update(header=header, delimiter=delimiter, decimal=decimal)
+        self._reading.update(skip_lines=skip_lines, text_encoding=text_encoding)
+        usual = max(batch_size, SHUFFLE_BYTES // self.dataset.row_bytes)
+        self.shuffle_buffer = check.count("shuffle_buffer", usual if shuffle_buffer is None else shuffle_buffer, 1)
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        label = self._label
         is_file = isinstance(label, str) and (is_url(label) or (format_of(label) and os.path.isfile(label)))
         is_key = isinstance(label, str | Integral) and not is_file
         request = Request(
-            None if columns is None else _keys("columns", columns),
-            _keys("exclude", exclude),
+            self._columns,
+            self._exclude,
             _keys("label", label)[0] if is_key else None,
-            *(format, nulls, fill_value, header, delimiter, decimal, skip_lines, text_encoding, sheet),
-            vector_is_row=encoding is not None and not takes_indices(encoding),
+            **self._reading,
+            vector_is_row=self.encoding is not None and not takes_indices(self.encoding),
             batch_size=self.batch_size,
-            keep_integers=encoding is None and self.dtype is None,
+            keep_integers=self.encoding is None and self.dtype is None,
         )
-        self.dataset = Dataset(source, request, None if is_key else label, self._named_encoding)
-        self.named = self.dataset.cleaner.encoding  # None for plain features and for a circuit of the user's
-        # Where code of the user's runs in the encoding, its weights could change from batch to batch.
-        self._has_fixed_states = self.named is not None and not any(map(callable, options.values()))
-        usual = max(batch_size, SHUFFLE_BYTES // self.dataset.row_bytes)
-        self.shuffle_buffer = check.count("shuffle_buffer", usual if shuffle_buffer is None else shuffle_buffer, 1)
+        dataset = Dataset(self._source, request, None if is_key else label, self._named_encoding)
+        self._source, self._label = dataset.source, label if is_key else dataset.given_labels  # which can be pickled
         if self._rank()[1] > 1:
-            self.dataset.sizes  # noqa: B018 (counted once here, and not in each worker)
+            dataset.sizes  # noqa: B018 (counted once here, and not in each worker)
+        return dataset
+
+    @property
+    def named(self) -> Encoding | None:
+        """None for plain features and for a circuit of the user's."""
+        return self.dataset.cleaner.encoding
+
+    @property
+    def _has_fixed_states(self) -> bool:
+        """Where code of the user's runs in the encoding, its weights could change from batch to batch."""
+        return self.named is not None and not any(map(callable, self.options.values()))
 
     def __len__(self) -> int:
         """Batches per epoch, which is the same on every rank."""
@@ -131,7 +153,16 @@ class StateLoader(IterableDataset[Any]):
         return self.batches(self.next_epoch(), plain=self.encoding is None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_parent_rank": self._rank()}  # a spawned worker has no process group to ask
+        """The arguments and the epoch. A spawned process also gets what it could not find out, or only slowly."""
+        state = {name: value for name, value in vars(self).items() if name not in ("dataset", "_parent_rank")}
+        if get_spawning_popen() is None:
+            return state | {"options": {name: check.thawed(value) for name, value in self.options.items()}}
+        return state | {"_parent_rank": self._rank()} | ({"dataset": self.dataset} if self.dataset.files else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(loader_state(state))
+        with suppress(OSError, ValueError, ImportError):  # a checkpoint opens without its data. Only reading fails.
+            self.dataset  # noqa: B018 (opened once here, and not in each forked worker)
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the next epoch's number, as when resuming. Otherwise each loop counts on by itself."""

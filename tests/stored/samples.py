@@ -1,7 +1,6 @@
-"""Objects that users save. `python -m tests.stored.samples FOLDER` writes them with the release that is installed."""
+"""Objects that users save. `write` saves them with the release that is installed."""
 
 import pickle
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,8 @@ from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import real_amplitudes
 from qiskit.quantum_info import SparsePauliOp
 
-from qdp_plugins.pennylane import QdpEmbedding
+from qdp_plugins import crosscheck
+from qdp_plugins.pennylane import QdpDevice, QdpEmbedding
 from qdp_plugins.qiskit import (
     QdpEstimator,
     QdpEstimatorGradient,
@@ -24,6 +24,7 @@ from qdp_plugins.qiskit import (
     QdpStatePrep,
     statevector,
 )
+from qdp_plugins.sklearn import QuantumKernel
 
 ROW = [0.3, -1.1, 0.8]
 
@@ -95,15 +96,51 @@ def use_tool(tool):
     return list(tool[0].data.meas.get_counts().values())
 
 
+def kernels():
+    made = [QuantumKernel(), QuantumKernel("amplitude", 3, bit_order="little", dtype="complex128", device="cpu")]
+    made += [QuantumKernel("zz-feature-map", kind="projected", gamma=0.5, reps=1, entanglement={2: [[0, 2]]})]
+    made += [QuantumKernel(feature_map()), QuantumKernel("iqp-embedding", n_repeats=2, pattern=[[2, 0]])]
+    return [kernel.fit([ROW, ROW[::-1]]) for kernel in made]
+
+
+def devices():
+    made = [QdpDevice(["a", 0], c_dtype="complex128", torch_device="cpu", seed=3, validate=False), QdpDevice()]
+    return [*made, qml.QNode(circuit, made[0]), qml.QNode(circuit, made[1], diff_method="parameter-shift")]
+
+
+def circuit(x):
+    QdpEmbedding(x, ["a", 0], "angle-embedding", rotation="Y")
+    return qml.expval(qml.Z(0) @ qml.X("a"))
+
+
+def use_device(item):
+    node, x = item if isinstance(item, qml.QNode) else qml.QNode(circuit, item), qml.numpy.array(ROW[:2])
+    return [node(x), *qml.grad(node)(x)]
+
+
+def reports():
+    report = crosscheck(np.array([ROW, ROW]), "angle", states=np.eye(2, 8))
+    return [report, report.comparisons[0]]
+
+
+def use_report(item):
+    comparison = getattr(item, "comparisons", [item])[0]
+    return [item.ok, *comparison.errors, *comparison.bad_rows, "angle" in str(item)]
+
+
 SAMPLES = {  # how each list is made, and how one of its items gives numbers
     "gates": (gates, lambda gate: statevector(gate).data),
     "modules": (modules, lambda module: module(np.array(ROW)).detach().numpy()),
     "embeddings": (embeddings, embedded),
     "tools": (tools, use_tool),
+    "kernels": (kernels, lambda kernel: kernel.transform([[0.1, 0.2, 0.3]])),
+    "devices": (devices, use_device),
+    "reports": (reports, use_report),
 }
 
-if __name__ == "__main__":
+
+def write(folder):
     for name, (make, use) in SAMPLES.items():
         items = make()
-        results = [np.asarray(use(item)).tolist() for item in items]
-        (Path(sys.argv[1]) / f"{name}.pkl").write_bytes(pickle.dumps((items, results)))
+        results = [np.asarray(use(item)).tolist() for item in (make() if name == "devices" else items)]
+        (Path(folder) / f"{name}.pkl").write_bytes(pickle.dumps((items, results)))

@@ -15,11 +15,12 @@ from tests.stored.samples import ROW, SAMPLES
 
 OLD = Path(__file__).parent / "0.1.0"
 RESULT_CLASSES = {"_Registers", "_Result", "Distribution"}  # a sampler's results are made of these
+PUBLIC = {"Comparison", "QuantumKernel", "Report", "StateLoader", *RESULT_CLASSES}
 
 
 class PublicOnly(pickle.Unpickler):
     def find_class(self, module, name):
-        assert not module.startswith("qdp_plugins") or name.startswith("Qdp") or name in RESULT_CLASSES, name
+        assert not module.startswith("qdp_plugins") or name.startswith("Qdp") or name in PUBLIC, name
         return super().find_class(module, name)
 
 

@@ -1,6 +1,6 @@
 """Opens a file or data in memory with the reader for its format. Readers import their libraries on first use."""
 
-import sys
+from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -27,13 +27,25 @@ def open_file(file: File, request: Request) -> Table:
     return table._replace(parts=[part._replace(read=partial(_read, file, stamp, part)) for part in table.parts])
 
 
+def snapshot(data: Any) -> Any:
+    """The same values, in a container of our own: a pandas frame, an Arrow table, or arrays."""
+    if hasattr(data, "iloc") and data.ndim == 2:
+        return data.copy(deep=False)
+    if hasattr(data, "__arrow_c_stream__") and (hasattr(data, "schema") or hasattr(data, "columns")):
+        require("pyarrow", "data")
+        return import_module("pyarrow").table(data)
+    members = arrays.members_of(data)
+    if isinstance(data, Mapping):
+        return dict(members)
+    return members[0][1] if len(members) == 1 else tuple(array for _, array in members)
+
+
 def open_memory(data: Any, request: Request) -> Table:
-    frame: Any = getattr(sys.modules.get("pandas"), "DataFrame", ())
-    if isinstance(data, frame):
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in data.dtypes):
-            return arrays.open_arrays("The data frame", [(str(k), v.to_numpy()) for k, v in data.items()], request)
-    elif not (hasattr(data, "__arrow_c_stream__") and (hasattr(data, "schema") or hasattr(data, "columns"))):
+    """Of a `snapshot`."""
+    if not hasattr(data, "columns"):
         return arrays.open_arrays("The array", arrays.members_of(data), request)
+    if hasattr(data, "iloc") and all(isinstance(dtype, np.dtype) and dtype.kind in "biufc" for dtype in data.dtypes):
+        return arrays.open_arrays("The data frame", [(str(k), v.to_numpy()) for k, v in data.items()], request)
     require("pyarrow", "data")
     return import_module(f"{__name__}.arrow").open_frame(data, request)
 
