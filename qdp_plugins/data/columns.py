@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from statistics import mean, median
 
 from qdp_plugins.data.table import SAMPLE_ROWS, TEXT, Column, DataError, Key, NoSuchColumnError, Request, Table
 
@@ -25,7 +24,7 @@ def choose(name: str, columns: Sequence[Column], request: Request) -> tuple[dict
     aside.update(labels)  # a range leaves these out, whereas a single key means what it says
     if request.columns is None:
         chosen = [k for k in range(len(columns)) if k not in excluded and k not in aside]
-        _refuse_doubt(name, columns, chosen if len(chosen) > 1 else [], request)
+        _refuse_doubt(name, columns, chosen if len(chosen) > 1 else [])
     else:
         found = ((k, isinstance(finder.parsed(key), slice)) for key in request.columns for k in finder.find([key]))
         chosen = [k for k, in_range in found if k not in excluded and not (in_range and k in aside)]
@@ -97,21 +96,17 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _refuse_doubt(name: str, columns: Sequence[Column], chosen: list[int], request: Request) -> None:
+def _refuse_doubt(name: str, columns: Sequence[Column], chosen: list[int]) -> None:
     names = {(column.name or "").lower() for column in columns}
-    says_nothing = names == {""} and not request.keys and not any(column.role for column in columns)
     for k in chosen:
         column, key = columns[k], _key(columns, k)
-        others = (columns[other] for other in chosen if other != k)
         is_coordinate = (column.name or "").lower() == "y" and "x" in names
         if LABEL_NAME.fullmatch(column.name or "") and not is_coordinate:
             doubt = "is named like a label"
         elif column.name == "" or _ID.fullmatch(column.name or ""):
             doubt = "is named like an ID"
-        elif k == chosen[0] and _tells_rows_apart(column, others):
+        elif k == chosen[0] and _tells_rows_apart(column, [columns[other] for other in chosen[1:]], k):
             doubt = "has integers that tell the rows apart, like an ID"
-        elif k in (chosen[0], chosen[-1]) and says_nothing and _groups_rows(column, others):
-            doubt = "has a few integers beside fractions, like a label"
         else:
             continue
         raise DataError(f"{name}: column {key} {doubt}. Pass label={key} or exclude={key}, or columns=':' to keep it.")
@@ -124,31 +119,32 @@ def _key(columns: Sequence[Column], position: int) -> str:
     return repr(columns[position].name or position)
 
 
-def _integers(column: Column) -> list[int]:
-    """Its sample, if that has only integers. np.savetxt writes 1.000e+00, and pandas 1000025.0 beside a gap."""
-    texts = [text for value in column.sample if (text := str(value).strip()) not in NULLS]
-    texts = [f"{float(text):.17g}" if re.fullmatch(r"-?\d\.\d+e\+\d+|\d{5,}\.0", text) else text for text in texts]
-    return list(map(int, texts)) if all(re.fullmatch(r"-?\d{1,99}", text) for text in texts) else []
-
-
-def _tells_rows_apart(column: Column, others: Iterable[Column]) -> bool:
-    """Different values show that only in a full sample or in long codes, and only if the others are not alike."""
+def _tells_rows_apart(column: Column, others: Sequence[Column], position: int) -> bool:
+    """As a count of the rows does, the index of a shuffled table, or long codes."""
     values = _integers(column)
-    first = values[0] if len(values) >= (5 if column.name else 3) else -1
-    if first in (0, 1) and values == list(range(first, first + len(values))):
+    is_long = len(values) >= (5 if column.name else 3)
+    if is_long and values[0] in (0, 1) and values == list(range(values[0], values[0] + len(values))):
         return True
-    are_codes = len(values) >= 5 and median(values) >= 10_000 and _vary(values)
-    are_alike = (_vary(other) and 10 * max(other) > max(values) for other in map(_integers, others))
-    return (are_codes or len(set(values)) >= SAMPLE_ROWS) and mean(are_alike) < 0.5
+    if position == 0 and len(set(values)) >= SAMPLE_ROWS and not any(map(_integers, others)):
+        return True
+    return column.name is None and _has_codes(column) and not any(map(_has_codes, others))
 
 
-def _groups_rows(column: Column, others: Iterable[Column]) -> bool:
-    values = _integers(column)
-    return len(values) >= 10 and not _vary(values) and mean(bool(_integers(other)) for other in others) < 0.5
+def _integers(column: Column) -> list[int]:
+    """Its sample, if that has only unsigned integers."""
+    texts = _spelled(column)
+    return list(map(int, texts)) if all(re.fullmatch(r"\d{1,99}", text) for text in texts) else []
 
 
-def _vary(values: list[int]) -> bool:
-    return 2 * len(set(values)) > len(values)
+def _has_codes(column: Column) -> bool:
+    codes = {text for text in _spelled(column) if re.fullmatch(r"\d{7,}(\.0)?", text)}
+    return len(codes) >= 5 and 2 * len(codes) > len(column.sample)
+
+
+def _spelled(column: Column) -> list[str]:
+    """np.savetxt writes an integer as 1.000e+00."""
+    texts = [str(value).strip() for value in column.sample]
+    return [f"{float(text):.17g}" if re.fullmatch(r"\d\.\d+e\+\d+", text) else text for text in texts]
 
 
 def _in_order(name: str, columns: Sequence[Column], chosen: list[int], like: Table) -> list[int]:

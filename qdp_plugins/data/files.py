@@ -27,6 +27,8 @@ CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 SEQUENTIAL = ("csv", "arff", "idx", "libsvm")  # read from front to back, so they may be packed
 HIDDEN = (".", "_", "~$")  # names that start so are the bookkeeping of Spark, Jupyter, macOS or Excel
 _PACKED = re.compile(r"\.(bz2|gz|gzip|lz4|snappy|xz|zip|zst)$", re.IGNORECASE)
+_OTHER_DATA = re.compile(r"\.(jsonl|ndjson|orc|avro|tfrecords?)$")
+_NOTES = re.compile(r"(?i)\.(json|md|names|py|ipynb|ya?ml|toml|log)$|(^|/)(readme|licen[cs]e|requirements)[^/]*$")
 _NUMBER = rb'"?[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"?'
 _ROW = re.compile(rb"(^|[,;|\t] *)%s *($|[,;|\t])|^\S+ +%s +%s|^%s +\S+$" % ((_NUMBER,) * 4))
 
@@ -129,6 +131,8 @@ def _data_among(folder: File, found: list[File], format: str | None) -> list[Fil
     found = [file._replace(format=format_of(file.name) or "") for file in found]
     files = [file for file in found if file.format and format in (None, file.format)]
     files = [file for file in files if not file.name.lower().endswith(".txt") or _holds_rows(file)] or files
+    exported = {os.path.splitext(file.name)[0] for file in files if file.format != "excel"}
+    files = [file for file in files if file.format != "excel" or os.path.splitext(file.name)[0] not in exported]
     others = [file for file in found if not file.format]
     if format:
         files = files or [file._replace(format=format) for file in others]
@@ -144,11 +148,13 @@ def _data_among(folder: File, found: list[File], format: str | None) -> list[Fil
 
 
 def _holds_rows(file: File) -> bool:
-    """Tells data from notes: by its extension, or by an early line with a number in a cell of its own."""
-    if format_of(_PACKED.sub("", file.name)) and not file.format:
+    """Tells data from notes: by its name, or by numbers in cells of their own in the lines below any title."""
+    if _OTHER_DATA.search(file.name) or (format_of(_PACKED.sub("", file.name)) and not file.format):
         return True
-    if kind := re.search(r"\.(?:(jsonl|ndjson|orc|avro|tfrecords?)|json|md|names|py|ipynb|ya?ml|toml|log)$", file.name):
-        return bool(kind[1])
+    if _NOTES.search(file.name):
+        return False
     with file._replace(format="csv").open() as stream:
-        lines = stream.read(1 << 16).replace(b"\0", b"").splitlines()[:SAMPLE_ROWS]
-    return any(_ROW.search(line.strip()[:500]) for line in lines if line.strip() and min(line) >= ord("\t"))
+        lines = [line.strip() for line in stream.read(1 << 16).replace(b"\0", b"").splitlines() if line.strip()]
+    lines = lines[:SAMPLE_ROWS][-4:]
+    rows = [line for line in lines if min(line) >= ord("\t") and _ROW.search(line[:500])]
+    return 2 * len(rows) >= len(lines) > 0

@@ -99,13 +99,21 @@ def test_integer_features_that_are_all_alike_pass(tmp_path, most):
         assert first(tmp_path / "x.csv") == x.tolist()
 
 
-@pytest.mark.parametrize("position", [0, 3])
-def test_a_numeric_label_without_a_name_must_be_settled(tmp_path, position):
-    x, y = np.tile(X, (2, 1)), [1] * 6 + [2] * 6
-    np.savetxt(tmp_path / "x.data", np.insert(x, position, y, 1), "%.17g", ",")
-    with pytest.raises(ValueError, match=f"column {position} has a few integers.*label={position}"):
-        first(tmp_path / "x.data")
-    assert first(tmp_path / "x.data", label=position) == (x.tolist(), y)
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("names", ["area rooms age", "age salary", "flag x", "x rooms", "offset x", "price rooms"])
+def test_ordinary_integer_features_pass(tmp_path, header, names):
+    random = np.random.default_rng(0)
+    spans = {"area": (500, 5000), "rooms": (1, 6), "age": (18, 70), "salary": (20_000, 90_000), "flag": (0, 2)}
+    spans |= {"offset": (-5000, 5000), "price": (100_000, 900_000)}
+    frame = pd.DataFrame({name: random.integers(*span, 30) for name, span in spans.items()} | {"x": random.random(30)})
+    frame[names.split()].to_csv(tmp_path / "x.csv", header=header, index=False)
+    assert first(tmp_path / "x.csv") == frame[names.split()].to_numpy().tolist()
+
+
+def test_pandas_rows_in_one_order_or_with_unrelated_indexes_are_paired_by_position():
+    frame = pd.DataFrame(X, pd.date_range("2020", periods=6), list("abc"))
+    assert first(frame[:-1], label=frame["a"][1:]) == (X[:-1].tolist(), X[1:, 0].tolist())
+    assert first(frame, label=pd.Series(range(6), list("zyxwvu"))) == (X.tolist(), list(range(6)))
 
 
 def test_pandas_rows_in_another_order_are_refused():

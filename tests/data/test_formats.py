@@ -207,7 +207,10 @@ def test_packed_data_in_a_folder_is_not_passed_over(tmp_path, name):
 @pytest.mark.parametrize("text", ["3,4\n", "a,b\n3,4\n", "3 4\n", "a;b\n3,0;4,0\n", "a\tb\r\n3\t4\r\n"])
 def test_a_folder_loses_no_rows_to_an_extension(tmp_path, text_file, text):
     text_file("a,b\n5,2\n", "p1.csv")
-    text_file("Collected in 1988, by 3 people.\nVersion 2\n", "README.txt")
+    text_file("Collected in 1988, by 3 people.\nVersion 2\n", "about.txt")
+    text_file("Copyright 2020, 2021\n", "LICENSE")
+    text_file("Notes\n1. Source\nA survey.\nIt ran for a year.\n", "notes.txt")
+    text_file("what p1.csv was saved from", "p1.xlsx")
     text_file('{"shape": [\n 2,\n 2\n]}', "about.json")
     second = text_file(text, "p2.txt")
     assert read(tmp_path).tolist() == [[5, 2], [3, 4]]

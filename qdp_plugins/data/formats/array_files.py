@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from typing import IO, Any
 
 import numpy as np
@@ -103,14 +103,20 @@ def _numpy(file: File, files: ExitStack) -> Members:
 
 def _npy_array(file: File, stream: IO[bytes]) -> Any:
     """np.load would read a packed or remote array whole."""
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, by_column, dtype = read_header(stream)
+    size = stream.read(2 if npy.read_magic(stream) == (1, 0) else 4)
+    shape, by_column, dtype = _npy_header(size, stream.read(int.from_bytes(size, "little")))
     if dtype.hasobject:
         raise DataError(f"{file.name} holds Python objects, which are never unpickled. Save arrays of one number type.")
     if file.is_local and file.format == "npy":
         return np.asarray(np.memmap(stream, dtype, "r", stream.tell(), shape, "F" if by_column else "C"))
     array = _Stream(stream, shape[::-1] if by_column else shape, dtype)
     return array[:].T if by_column else array
+
+
+@lru_cache(1 << 12)
+def _npy_header(size: bytes, text: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Parsed once, since NumPy does that with `ast`, which can fail in Python 3.11 when two threads use it at once."""
+    return (npy.read_array_header_1_0 if len(size) == 2 else npy.read_array_header_2_0)(io.BytesIO(size + text))
 
 
 def _idx(file: File, files: ExitStack) -> Members:

@@ -72,9 +72,9 @@ def has_header(name: str, rows: Sequence[Sequence[str]], request: Request) -> bo
 
 
 def refuse_decimal_commas(name: str, rows: Sequence[Sequence[str]]) -> None:
-    """One column of 0,05 splits into two of integers. Nobody writes those as 05, as -0, or so unlike in length."""
+    """One column of 0,05 splits into two of integers. Nobody writes those as 05 or as -0."""
     lines = [",".join(row) for row in rows]
-    shown = next((line for line in lines if re.search(r"^-0,|,0\d|^-?\d\d?,\d{4}", line)), None)
+    shown = next((line for line in lines if re.search(r"^-0,|,0\d", line)), None)
     if shown and all(re.fullmatch(r"-?\d+(,\d+)?", line) for line in lines):
         raise DataError(f"{name}: {shown!r:.60} could be one number or two. Pass decimal=',' or delimiter=','.")
 

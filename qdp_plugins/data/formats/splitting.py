@@ -1,11 +1,15 @@
-"""Splits a text file into columns of text, a block of lines at a time. pyarrow is the parser."""
+"""Splits a text file into columns of text, a block of lines at a time.
+
+pyarrow is the parser, but it takes only rows of one length and does not number them. So a block goes to it directly if
+each line is such a row. In any other block, the rows are first found, numbered and padded here.
+"""
 
 import codecs
 import io
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import compress, islice, repeat
+from itertools import chain, islice
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -24,22 +28,65 @@ class Split(NamedTuple):
     uneven: dict[int, Uneven]
 
 
+class Syntax:
+    """A space as the delimiter stands for any run of spaces and tabs. ARFF has % comments and backslash escapes."""
+
+    def __init__(self, delimiter: str = ",", quote: str = '"', is_arff: bool = False) -> None:
+        self.delimiter, self.quote, self.is_arff = delimiter, quote, is_arff
+        self.padding = " \n" if delimiter == "\t" else " \t\n"
+        gap = rf"\x{ord(delimiter):02x}"
+        quoted = rf"{quote}(?:[^{quote}\\]|\\.)*+{quote}" if is_arff else '"(?:[^"]++|"")*+"'
+        value = rf"(?: *{quoted} *?|(?! *{quote})[^{gap}\n]*+)"
+        self.whole_row = re.compile(rf"{value}(?:{gap}{value})*\s*")
+        self._quoted_value = re.compile(rf"(?<![^{gap}]) *({quoted})")
+        self._word = re.compile(rf"{quoted}|\S+")
+        self._plainly_quoted = rf"^(({quote}[^{quote}\n]*{quote}|[^{quote}{gap}\n]*)[{gap}\n])*$"
+
+    def is_plain(self, block: str) -> bool:
+        """Whether no line needs tidying, and no quote does more than enclose a value on its line."""
+        marks = ["  ", "\t", "\n "] * (self.delimiter == " ") + ["%", "\\"] * self.is_arff
+        if any(mark in block for mark in marks) or block[0] == " ":
+            return False
+        return self.quote not in block or pc.match_substring_regex(block, self._plainly_quoted).as_py()
+
+    def tidied(self, row: str) -> str:
+        """Without the spaces that pyarrow would take for delimiters, or for the start of an unquoted value."""
+        if self.delimiter == " ":
+            return " ".join(self._word.findall(row) if self.quote in row else row.split())
+        row = row.strip(self.padding)
+        return "".join(self._quoted_value.split(row)) if " " + self.quote in row else row
+
+    def length(self, row: str) -> int:
+        unquoted = self._quoted_value.sub("", row) if self.quote in row else row
+        return unquoted.count(self.delimiter) + 1
+
+    def parse(self, text: str, width: int, positions: Sequence[int]) -> list[pa.Array]:
+        data, names, wanted = text.encode(), list(map(str, range(width))), list(map(str, positions))
+        marks = {"delimiter": self.delimiter, "quote_char": self.quote, "escape_char": self.is_arff and "\\"}
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            pyarrow.csv.ParseOptions(**marks, ignore_empty_lines=width > 1),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted),
+        )
+        return [texts.chunk(0) if texts.num_chunks == 1 else texts.combine_chunks() for texts in table.columns]
+
+
 class TextFile(NamedTuple):
     name: str
     open_bytes: Callable[[], AbstractContextManager[IO[bytes]]]
     text_encoding: str
     skip_lines: int
-    delimiter: str = ","  # a space stands for any run of spaces and tabs
-    quote: str = '"'
-    is_arff: bool = False  # there % starts a comment, and a backslash escapes a quote
-    width: int = 0  # 0 until it is known, and then that of the longest row
+    syntax: Syntax = Syntax()
+    width: int = 0  # values per row, once that is known
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
-        encoding = re.sub("^utf-8$", "utf-8-sig", codecs.lookup(self.text_encoding).name)
+        encoding = "utf-8-sig" if codecs.lookup(self.text_encoding).name == "utf-8" else self.text_encoding
         try:
             with self.open_bytes() as stream, io.TextIOWrapper(stream, encoding) as text:
-                next(islice(text, self.skip_lines, self.skip_lines), None)
+                for _ in islice(text, self.skip_lines):
+                    pass
                 yield text
         except UnicodeError as error:
             remedy = "Save it as UTF-8, or name the set, as in text_encoding='cp1252' or text_encoding='utf-16'."
@@ -48,95 +95,77 @@ class TextFile(NamedTuple):
     def head(self, count: int) -> tuple[list[int], list[list[str]]]:
         """The lines and the values of the first rows."""
         with self.open() as text:
-            lines, found = [], 0
-            while found < count and (line := text.readline()):
-                lines.append(line)
-                found += line.strip()[:1] not in ("", "%")
-            split = self._split(lines, text, self.skip_lines, [])
-        rows = islice(zip(*(texts.to_pylist() for texts in split.texts)), count)
-        lengths = (split.uneven[k].found if k in split.uneven else None for k in range(len(split.lines)))
-        return split.lines.tolist(), [[cell.strip() for cell in row[:n]] for row, n in zip(rows, lengths)]
+            rows = dict(islice(self._rows(text, text, self.skip_lines + 1), count))
+        lengths = list(map(self.syntax.length, rows.values()))
+        texts = self._replace(width=max(lengths))._split_rows(rows, range(max(lengths))).texts
+        padded = zip(*(column.to_pylist() for column in texts))
+        return list(rows), [[cell.strip() for cell in row[:length]] for row, length in zip(padded, lengths)]
 
     def split(self, positions: Sequence[int]) -> Generator[Split]:
-        before, bare = self.skip_lines, " \t\n" + self.delimiter
+        line = self.skip_lines + 1
         with self.open() as text:
-            while block := text.read(piece_bytes(self.width)) + text.readline():
-                if block[block.rfind("\n", 0, -1) + 1 :].strip(bare) and (texts := self._if_regular(block, positions)):
-                    yield Split(texts, np.arange(before, before := before + len(texts[0])) + 1, {})
-                    continue
-                lines = io.StringIO(block).readlines()
-                # Lines of bare delimiters are rows of nulls, except at the file's end, where spreadsheets leave them.
-                while not lines[-1].strip(bare) and (line := text.readline()):
-                    lines.append(line)
-                while lines and not lines[-1].strip(bare):
-                    lines.pop()
-                if len((split := self._split(lines, text, before, positions)).lines):
+            while block := self._next_block(text):
+                first_line, line = line, line + block.count("\n")
+                if split := self._split_plain(block, first_line, positions):
                     yield split
-                before += len(lines)
+                elif rows := dict(self._rows(io.StringIO(block), text, first_line)):
+                    yield self._split_rows(rows, positions)
+                    line = max(line, max(rows) + rows[max(rows)].count("\n") + 1)  # a quote may have run on
 
-    def _if_regular(self, block: str, positions: Sequence[int]) -> list[pa.Array] | None:
-        """Most blocks have one whole row on each line, and need no look at single lines."""
-        gap, marks = self.delimiter, ["%", "'", '"'] if self.is_arff else ["  ", "\t"] * (self.delimiter == " ")
-        well_quoted = r'^(("([^"\n]|"")*"|[^"{0}\n]*)[{0}\n])*$'.format(f"\\x{ord(gap):02x}")
-        if self.width > 1 and not any(mark in block for mark in marks):
-            with suppress(pa.ArrowInvalid):
-                evened = block.replace(gap + "\n", "\n") if block[-2:-1] == gap else block
-                if '"' not in block or pc.match_substring_regex(block, well_quoted).as_py():
-                    texts = self._parse(evened, self.width, positions)
-                    return texts if len(texts[0]) == block.count("\n") else None
+    def _next_block(self, text: IO[str]) -> str:
+        """Lines of bare delimiters are rows of nulls, except at the file's end, where spreadsheets leave them."""
+        block, bare = text.read(piece_bytes(self.width)) + text.readline(), " \t\n" + self.syntax.delimiter
+        last_line = block[block.rfind("\n", 0, -1) + 1 :]
+        while not last_line.strip(bare):
+            if not (last_line := text.readline()):
+                end = len(block.rstrip(bare))
+                return block[: block.index("\n", end) + 1] if end else ""
+            block += last_line
+        return block if block.endswith("\n") else block + "\n"
+
+    def _split_plain(self, block: str, first_line: int, positions: Sequence[int]) -> Split | None:
+        """None unless each line is empty or a whole row. In a single column, a line of spaces would pass for one."""
+        if self.width == 1 or not self.syntax.is_plain(block):
+            return None
+        line_ends = np.flatnonzero(np.frombuffer(block.encode(), np.uint8) == ord("\n"))
+        lines = first_line + np.flatnonzero(np.diff(line_ends, prepend=-1) > 1)
+        if block.endswith(trailing := self.syntax.delimiter + "\n"):
+            block = block.replace(trailing, "\n")
+        with suppress(pa.ArrowInvalid):
+            texts = self.syntax.parse(block, self.width, positions)
+            return Split(texts, lines, {}) if len(texts[0]) == len(lines) > 0 else None
         return None
 
-    def _split(self, lines: list[str], rest: IO[str], before: int, positions: Sequence[int]) -> Split:
-        """Evens the rows out, since pyarrow takes no others. `lines` grows if a quoted value runs on into `rest`."""
-        gap, numbers, records, lengths = self.delimiter, *self._records(lines, rest, before)
-        width, uneven = self.width or int(lengths.max(initial=1)), {}
-        for row in np.flatnonzero(lengths != width).tolist():
-            record = records[row].rstrip(" " + gap).removesuffix(gap + '""')
-            used = lengths[row] - records[row].count(gap, len(record))  # empty values may end a line
-            records[row] = gap * (width - 1) if used > width else record + gap * (width - used)
-            if used > width or lengths[row] < width:
-                uneven[row] = Uneven(None, int(lengths[row]), width)
-        texts = self._parse("\n".join([*(records or [gap * (width - 1)]), ""]), width, positions)
-        if records and len(texts[0]) != len(records):
-            raise DataError(f"{self.name}, line {numbers[0]} or later: a quote is out of place. Correct it.")
-        return Split(texts, numbers, uneven)
+    def _rows(self, lines: IO[str], rest: IO[str], number: int) -> Iterator[tuple[int, str]]:
+        """The line and the tidied text of each row that starts in `lines`. A quoted value may run on into `rest`."""
+        syntax = self.syntax
+        for line in lines:
+            if not (syntax.is_arff and line.lstrip().startswith("%")):
+                line = self._closed(line, chain(lines, rest), number) if syntax.quote in line else line
+                if row := syntax.tidied(line):
+                    yield number, row
+            number += line.count("\n")
 
-    def _parse(self, text: str, width: int, positions: Sequence[int]) -> list[pa.Array]:
-        data, names, wanted = text.encode(), list(map(str, range(width))), list(map(str, positions or range(width)))
-        marks = {"delimiter": self.delimiter, "quote_char": self.quote, "escape_char": self.is_arff and "\\"}
-        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
-        parsing = pyarrow.csv.ParseOptions(**marks, ignore_empty_lines=width > 1)
-        typing = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted)
-        table = pyarrow.csv.read_csv(pa.BufferReader(data), reading, parsing, typing)
-        return [texts.chunk(0) if texts.num_chunks == 1 else texts.combine_chunks() for texts in table.columns]
+    def _closed(self, row: str, later_lines: Iterator[str], number: int) -> str:
+        """A line, with as many more as close its quotes."""
+        if self.syntax.whole_row.fullmatch(row):
+            return row
+        for line in islice(later_lines, MOST_LINES - 1):
+            row += line
+            if self.syntax.quote in line and self.syntax.whole_row.fullmatch(row):
+                return row
+        raise DataError(f"{self.name}, line {number}: a quote is out of place. Correct it.")
 
-    def _records(self, lines: list[str], rest: IO[str], before: int) -> tuple[np.ndarray, list[str], np.ndarray]:
-        """The line, the text and the length of each row, with no space where pyarrow would keep it."""
-        quote, gap, everything = self.quote, re.escape(self.delimiter), "".join(lines)
-        quoted = rf"{quote}(?:[^{quote}\\]|\\.)*+{quote}" if self.is_arff else '"(?:[^"]++|"")*+"'
-        if self.is_arff:
-            lines = ["" if line.lstrip().startswith("%") else line for line in lines]
-        elif quote in everything:
-            value = rf'(?: *{quoted} *?|(?! *")[^{gap}\n]*+)'
-            self._join_quoted(lines, rest, before, re.compile(rf"{value}(?:{gap}{value})*\s*"))
-        records = list(map(str.strip, lines, repeat(" \n" if self.delimiter == "\t" else " \t\n")))
-        kept = np.flatnonzero(np.fromiter(map(bool, records), bool, len(records)))
-        records, opening = list(compress(records, records)), re.compile(rf"(^|{gap}) *({quoted})")
-        if self.delimiter == " " and ("  " in everything or "\t" in everything):
-            records = list(map(" ".join, map(re.compile(rf"{quoted}|\S+").findall, records)))
-        elif f" {quote}" in everything:
-            records = list(map(opening.sub, repeat(r"\1\2"), records))
-        bare = map(re.compile(f"(?<![^{gap}]){quoted}").sub, repeat(""), records) if quote in everything else records
-        return before + 1 + kept, records, np.fromiter(map(str.count, bare, repeat(self.delimiter)), int) + 1
-
-    def _join_quoted(self, lines: list[str], rest: IO[str], before: int, row: re.Pattern[str]) -> None:
-        """Moves the further lines of a quoted value onto its first, and leaves them blank."""
-        for first, line in enumerate(lines):
-            if '"' in line and not row.fullmatch(line):
-                for k in range(first + 1, first + MOST_LINES):
-                    lines.extend([rest.readline()] if k == len(lines) else ())
-                    line, lines[first], lines[k] = lines[k], lines[first] + lines[k], ""
-                    if '"' in line and row.fullmatch(lines[first]):
-                        break
-                else:
-                    raise DataError(f"{self.name}, line {before + first + 1}: a quote is out of place. Correct it.")
+    def _split_rows(self, rows: dict[int, str], positions: Sequence[int]) -> Split:
+        """A short row is padded, and a long one is emptied, unless its surplus values are all empty."""
+        gap, texts, uneven = self.syntax.delimiter, list(rows.values()), {}
+        with suppress(pa.ArrowInvalid):
+            return Split(self.syntax.parse("\n".join(texts) + "\n", self.width, positions), np.array(list(rows)), {})
+        for k, row in enumerate(texts):
+            if (length := self.syntax.length(row)) != self.width:
+                used = row.rstrip(" " + gap).removesuffix(gap + '""')
+                spare = self.width - self.syntax.length(used)
+                texts[k] = used + gap * spare if spare >= 0 else gap * (self.width - 1)
+                if length < self.width or spare < 0:
+                    uneven[k] = Uneven(None, length, self.width)
+        return Split(self.syntax.parse("\n".join(texts) + "\n", self.width, positions), np.array(list(rows)), uneven)

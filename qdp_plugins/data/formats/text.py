@@ -17,7 +17,7 @@ from qdp_plugins.data.columns import LABEL_NAME, NUMBER, choose
 from qdp_plugins.data.files import File
 from qdp_plugins.data.formats import dialect
 from qdp_plugins.data.formats.cells import FLOAT, INTEGER, narrowest, parse
-from qdp_plugins.data.formats.splitting import TextFile
+from qdp_plugins.data.formats.splitting import Syntax, TextFile
 from qdp_plugins.data.table import SAMPLE_ROWS, TEXT, Column, DataError, Part, Piece, Pieces, Request, Table
 from qdp_plugins.extras import require
 
@@ -31,7 +31,7 @@ def open_csv(file: File, request: Request) -> Table:
 
 def open_arff(file: File, request: Request) -> Table:
     """SciPy's reader would drop a row's surplus values without a word, and takes no string attribute."""
-    text_file = TextFile(file.name, file.open, request.text_encoding, 0, is_arff=True)
+    text_file = TextFile(file.name, file.open, request.text_encoding, 0)
     with text_file.open() as text:
         header = list(takewhile(lambda line: not line.lstrip().lower().startswith("@data"), text))
         start = "".join(line for line in text.readlines(1 << 16) if not line.lstrip().startswith("%")).lstrip()
@@ -39,7 +39,8 @@ def open_arff(file: File, request: Request) -> Table:
     if not attributes or not start or start[0] == "{":
         raise DataError(f"{file.name} has no @attribute or no rows, or sparse ones. Save it as dense ARFF or libsvm.")
     quote = re.findall("['\"]", start + "".join(match.string[match.start(4) :] for match in attributes) + "'")[0]
-    text_file = text_file._replace(skip_lines=len(header) + 1, delimiter="," if "," in start else " ", quote=quote)
+    syntax = Syntax("," if "," in start else " ", quote, is_arff=True)
+    text_file = text_file._replace(skip_lines=len(header) + 1, syntax=syntax)
     columns = _columns_of([match[1] or match[2] or match[3] for match in attributes], text_file.head(SAMPLE_ROWS)[1])
     # The format does not mark its label. By custom it is named like one, or is the last; some sets have it first.
     ends = [k for k in (-1, 0) if attributes[k][4] == "{"]  # those that list their classes
@@ -60,8 +61,9 @@ def open_excel(file: File, request: Request) -> Table:
         book = CalamineWorkbook.from_filelike(stream)
     names = [name for name in book.sheet_names if request.sheet in (None, name)]
     sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
-    sheets = [s for s in sheets if any(NUMBER.fullmatch(str(cell)) for row in s.to_python(nrows=99) for cell in row)]
-    if len(sheets) != 1:  # the others are notes
+    if len(sheets) > 1:  # those with no number are notes
+        sheets = [s for s in sheets if any(NUMBER.fullmatch(str(c)) for row in s.to_python(nrows=99) for c in row)]
+    if len(sheets) != 1:
         listing = f"Its sheets are {book.sheet_names}. Name the one with the rows, as in sheet={book.sheet_names[0]!r}."
         raise DataError(f"{file.name} has {len(sheets)} sheets of numbers to read. {listing}")
     # Lines count as the sheet's rows do, and an empty row is a blank line. Excel stores integers as floats.
@@ -77,10 +79,11 @@ def _open_text(file: TextFile, request: Request) -> Table:
         lines = list(islice(filter(str.strip, text), SAMPLE_ROWS + 1))
     if not lines:
         raise DataError(f"{file.name} is empty. Write it again, or leave it out.")
-    file = file._replace(delimiter=request.delimiter or dialect.find_delimiter(lines, request.decimal))
+    delimiter = request.delimiter or dialect.find_delimiter(lines, request.decimal)
+    file = file._replace(syntax=Syntax(delimiter))
     numbers, rows = file.head(SAMPLE_ROWS + 1)
     lengths = {len(row) for row in rows[1:]}
-    if rows[0][0] == "#" and file.delimiter == " " and lengths != {len(rows[0])}:
+    if rows[0][0] == "#" and delimiter == " " and lengths != {len(rows[0])}:
         del rows[0][0]  # np.savetxt's mark, split off by the space after it
     if request.header and len(rows[0]) > 1 and lengths == {len(rows[0]) + 1} and any(row[-1] for row in rows[1:]):
         rows[0].insert(0, "")  # R's write.table has no name above the row names
@@ -89,13 +92,13 @@ def _open_text(file: TextFile, request: Request) -> Table:
             f"{file.name}: line {numbers[0]} has fewer values than the rows below it. If the table starts further "
             f"down, skip the lines above it, as in skip_lines={numbers[start] - 1}. "
             "If it only lacks a name for the row names, pass header=True. "
-            f"If {file.delimiter!r} does not separate the values, say what does, as in delimiter=';'."
+            f"If {delimiter!r} does not separate the values, say what does, as in delimiter=';'."
         )
     names: Sequence[str | None] = [None] * len(rows[0])
     if dialect.has_header(file.name, rows, request):
         rows[0][0] = rows[0][0].removeprefix("# ")  # as np.savetxt writes it
         names, file = rows.pop(0), file._replace(skip_lines=numbers[min(1, len(rows))] - 1)
-    elif file.delimiter == "," and not (request.delimiter or request.decimal or request.keys):
+    elif delimiter == "," and not (request.delimiter or request.decimal or request.keys):
         dialect.refuse_decimal_commas(file.name, rows)
     columns = _columns_of(names, rows)
     while len(columns) > 1 and rows and not columns[-1].name and not any(columns[-1].sample):
@@ -116,7 +119,7 @@ def _table_of(file: TextFile, columns: list[Column], request: Request) -> Table:
         return Table(file.name, features, None if label is None else columns[label], [])
     with closing(_texts(file, used := [*features, *([] if label is None else [label])])) as blocks:
         head = pa.array([text for k in used for text in columns[k].sample], pa.string())  # which mostly settles it
-        decimal = request.decimal or dialect.find_decimal(file.name, chain([head], blocks), file.delimiter)
+        decimal = request.decimal or dialect.find_decimal(file.name, chain([head], blocks), file.syntax.delimiter)
     with closing(_texts(file, list(features))) as blocks:
         is_whole = request.keep_integers and all(narrowest(texts, decimal) == INTEGER for texts in blocks)
     dtype = INTEGER if is_whole else FLOAT
@@ -140,7 +143,8 @@ def _label(file: TextFile, position: int, name: str | None, decimal: str, reques
 
 def _pieces(file: TextFile, positions: list[int], dtype: np.dtype, label: Column | None, decimal: str) -> Pieces:
     """The label's position, if there is one, follows the features'."""
+    missing = "?" if file.syntax.is_arff else ""
     for texts, lines, uneven in file.split(positions):
-        labels = None if label is None else parse(texts.pop(), label.dtype, decimal, "?" * file.is_arff)[:, None]
+        labels = None if label is None else parse(texts.pop(), label.dtype, decimal, missing)[:, None]
         values = parse(pa.concat_arrays(texts), dtype, decimal).reshape(len(texts), -1).T
         yield Piece(values, labels, uneven, dict(enumerate(texts)), lines)
