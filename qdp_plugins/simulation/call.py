@@ -1,6 +1,7 @@
 """A program with everything settled but the numbers. Small models spend their time here, so it is kept short."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import torch
 from torch import Tensor
@@ -25,10 +26,14 @@ CALLS_KEPT = 8  # for each signature
 def find_call(program: Program, values: Sequence[Array], settings: Settings) -> "Call":
     """This runs on every call."""
     signature = find_signature(program, values)
-    if (call := signature.calls.get(key := (settings, circumstances()))) is None:
+    key = settings.dtype, settings.device, settings.validate, circumstances()
+    if (call := signature.calls.get(key)) is None:
         if len(signature.calls) >= CALLS_KEPT:
             signature.calls.clear()
-        call = signature.calls[key] = Call(signature, settings)
+        call = signature.calls[key] = Call(signature, settings._replace(name_row=int))
+    if settings.name_row is not int:  # that is often a new function in each call, and may hold a lot
+        call = copy(call)
+        call.settings = settings
     return call
 
 
@@ -43,7 +48,7 @@ class Call:
         self.simulation = simulation = find_simulation(self.layout, rows or 1, target.device)
         size = (rows or 1) * simulation.largest * target.dtype.itemsize // 2
         memory.require(size, target.device, "The result", "Measure fewer qubits, or pass fewer rows at a time.")
-        self._direct: Direct | None = None
+        self._direct: list[Direct] = []  # made on first use, for all copies of this call
 
         plan = simulation.angle_plan
         self.can_go_directly = bool(plan and rows and signature.is_tidy and target.device == signature.home)
@@ -64,15 +69,15 @@ class Call:
         return self.can_go_directly and memory.fits(self._direct_size, self.target.device)
 
     def direct(self, like: Sequence[Array]) -> Direct:
-        if self._direct is None:
+        if not self._direct:
             assert self.simulation.angle_plan
-            self._direct = Direct(self.simulation.angle_plan, self.layout, like, self.rows, self.target, self.settings)
-        return self._direct
+            self._direct.append(Direct(self.simulation.angle_plan, self.layout, like, self.rows, self.target))
+        return self._direct[0]
 
     def _directly(self, values: Sequence[Array]) -> list[Tensor]:
         simulation, settings, layout = self.simulation, self.settings, self.layout
         is_followed = self.signature.framework == "torch" and torch.is_grad_enabled()
-        states, expectations = self.direct(values)(values, is_followed)
+        states, expectations = self.direct(values)(values, settings, is_followed)
         if simulation.is_table:
             return [expectations]  # type: ignore[list-item]
         coefficients = layout.joined_coefficients(values, self.target.device)

@@ -26,10 +26,8 @@ _FLOATS = {torch.float32, torch.float64}
 class Direct:
     """For a plan that reads only plain angles, and values of the same signature as `like`."""
 
-    def __init__(
-        self, plan: Plan, layout: Layout, like: Sequence[Array], rows: int, target: Target, settings: Settings
-    ) -> None:
-        self.plan, self.layout, self.rows, self.target, self.settings = plan, layout, rows, target, settings
+    def __init__(self, plan: Plan, layout: Layout, like: Sequence[Array], rows: int, target: Target) -> None:
+        self.plan, self.layout, self.rows, self.target = plan, layout, rows, target
         per_row, shared = ([*some.numbers, *some.scalars, *some.arrays] for some in (layout.per_row, layout.shared))
         is_plain = all(getattr(like[k], "dtype", None) in _FLOATS and like[k].numel() for k in per_row + shared)
         self._lone: tuple[int | None, int | None] | None = None  # the two values that hold all the angles, if two do
@@ -38,9 +36,11 @@ class Direct:
         self._shared = shared
         self._pair = fitted_pair(plan, self.packed(like), target)
 
-    def __call__(self, values: Sequence[Array], is_followed: bool) -> tuple[Tensor | None, Tensor | None]:
+    def __call__(
+        self, values: Sequence[Array], settings: Settings, is_followed: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
         """The states and the expectations."""
-        return _Node.apply(self, *values) if is_followed else self.forward(values, keep=False)[0]
+        return _Node.apply(self, settings, *values) if is_followed else self.forward(values, settings, keep=False)[0]
 
     def packed(self, values: Sequence[Array]) -> Numbers:
         return pair.prepared(self.plan, self.layout.numbers(values, self.rows, self.target.device), self.target)
@@ -53,11 +53,11 @@ class Direct:
             None if shared is None else shared.detach().resolve_neg().contiguous(),
         )
 
-    def forward(self, values: Sequence[Array], keep: bool) -> tuple[Outcome, Angles]:
+    def forward(self, values: Sequence[Array], settings: Settings, keep: bool) -> tuple[Outcome, Angles]:
         angles = self.angles(values)
         outcome, is_good = self._pair.forward(angles, keep)
-        if not is_good and self.settings.validate:
-            packed, name_row = Packed(Numbers(self.rows, *angles), None), self.settings.name_row
+        if not is_good and settings.validate:
+            packed, name_row = Packed(Numbers(self.rows, *angles), None), settings.name_row
             if check_values(self.layout, values, packed, name_row):
                 check_results([part for part in outcome if part is not None], name_row)
         return outcome, angles
@@ -87,8 +87,8 @@ class Direct:
 
 class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, direct: Direct, *values: Array) -> tuple[Tensor | None, Tensor | None]:
-        (states, expectations), angles = direct.forward(values, keep=True in ctx.needs_input_grad)
+    def forward(ctx: Any, direct: Direct, settings: Settings, *values: Array) -> tuple[Tensor | None, Tensor | None]:
+        (states, expectations), angles = direct.forward(values, settings, keep=True in ctx.needs_input_grad)
         if not direct.plan.states:
             ctx.final, states = states, None
         elif expectations is not None:
@@ -99,13 +99,13 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor | None, weights: Tensor | None) -> tuple[Tensor | None, ...]:
-        (direct, values, angles), wanted = ctx.run, ctx.needs_input_grad[1:]
+        (direct, values, angles), wanted = ctx.run, ctx.needs_input_grad[2:]
         final = ctx.saved_tensors[0]  # this also raises if a value was changed in place since
         if cotangent is None and weights is None:
-            return (None,) * (1 + len(values))
+            return (None,) * (2 + len(values))
         if torch.is_grad_enabled() or in_transform() or is_vectorised(cotangent) or is_vectorised(weights):
-            return None, *direct.by_autograd(values, wanted, (cotangent, weights))
+            return None, None, *direct.by_autograd(values, wanted, (cotangent, weights))
         if final is None:
             final, ctx.final = ctx.final, None  # handed over; a second pass computes it again
         trail, final = Trail(final, cotangent, weights), None
-        return None, *direct.backward(values, angles, wanted, trail)
+        return None, None, *direct.backward(values, angles, wanted, trail)

@@ -80,7 +80,7 @@ class _Train(_Simulate):
         if not (call.simulation.is_table and call.can_go_directly):
             return [*super().forward(tensors), self.blank(tensors)[-1]]
         with above_dispatcher(), torch.no_grad():
-            final, table = call.direct(values).forward(values, keep=True)[0]
+            final, table = call.direct(values).forward(values, call.settings, keep=True)[0]
             assert final is not None and table is not None
             return [table[0] if call.batch is None else table, final]
 

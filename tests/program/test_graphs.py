@@ -18,7 +18,7 @@ from qdp_plugins.layers import Word
 from qdp_plugins.program import Inputs, Program
 from qdp_plugins.program.measurements import Expectations, PauliSum, Probabilities, State
 from qdp_plugins.program.operations import Apply, Encode
-from qdp_plugins.simulation import simulate
+from qdp_plugins.simulation import Settings, simulate
 
 Z_OF_EACH = Expectations((PauliSum((Word(0, 1),)), PauliSum((Word(0, 2),))))
 
@@ -97,6 +97,14 @@ def test_a_graph_still_names_bad_rows_and_refuses_forward_mode():
     x[1, 0] = np.nan
     with pytest.raises(ValueError, match="row 1 has nan"):
         graph(x)
+
+
+def test_each_call_names_its_rows_in_its_own_way():
+    model, x = Model(), rows(3).detach()
+    x[2, 0] = np.nan
+    for name in ("first", "second"):
+        with pytest.raises(ValueError, match=f"row 2 of the {name} has nan"):
+            simulate(model.program, [x, model.w, model.a, 0.25], Settings(name_row=f"{{}} of the {name}".format))
 
 
 def test_a_weight_changed_before_the_backward_pass_is_noticed():
