@@ -19,6 +19,7 @@ LIMITS = [
     (launch, "SHORTEST_PART", [1e-9, 2e-5]),
     (launch, "SLAB_QUBITS", [7, 9, 16]),
     (launch, "SPLIT_QUBITS", [9, 11, 19]),
+    (launch, "CORES", [2, 16]),
     (launch, "MOST_PARTS", [3, 64]),
     (threads, "WORTHWHILE", [0, 1]),
     (threads, "count", [lambda: 3]),

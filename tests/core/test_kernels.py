@@ -1,8 +1,11 @@
 """The CPU's compiled kernels: their values, and how they are built and kept."""
 
+import gc
 import math
 import platform
 import shutil
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -174,3 +177,35 @@ def test_the_cache_serves_no_stale_code_and_may_be_unwritable(tmp_path):
     (kernels / "__pycache__").touch()  # nobody can make a folder in a file, whereas root ignores permissions
     nowhere = str(kernels / "__pycache__")
     assert python("-c", BASIS, cwd=tmp_path, HOME=nowhere, XDG_CACHE_HOME=nowhere) == "[[0.0, 2.0]]"
+
+
+def test_processes_that_compile_at_once_share_a_cache(tmp_path):
+    def encode(dtype):
+        return python("-c", BASIS.replace("'basis', 1", f"'basis', 1, dtype='{dtype}'"), NUMBA_CACHE_DIR=str(tmp_path))
+
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(encode, ["complex64", "complex128", "complex64"])) == {"[[0.0, 1.0]]"}
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
+    assert encode("complex128") == "[[0.0, 1.0]]"
+    assert written and written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
+
+
+def test_ten_thousand_steps_leave_nothing_behind():
+    """The number of rows keeps changing, and tracemalloc sees the tables and the scratch memory too."""
+    layers = [gates.rotations("Y", range(3), map(Angle.at, range(3))), Permute((Flip(0, 1),)), gates.hadamards([0])]
+    plan, target = make_plan(3, layers, [Word(0, 1)], states=False), on_cpu()
+
+    def memory_after(steps):
+        for step in steps:
+            x = torch.ones(1 + step // 20, 3, dtype=torch.float64, requires_grad=True)
+            execute(Circuit(plan, len(x), x), target).expectations.sum().backward()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    memory_after(range(100))
+    tracemalloc.start()
+    try:
+        before = memory_after(range(1000))
+        assert memory_after(range(1000, 10_000)) - before < 200_000
+    finally:
+        tracemalloc.stop()

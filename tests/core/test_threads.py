@@ -47,7 +47,7 @@ def helpers(monkeypatch):
     torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize(("n", "rows"), [(3, 50_000), (11, 200), (18, 2)])
+@pytest.mark.parametrize(("n", "rows"), [(3, 50_000), (11, 200), (18, 1)])
 def test_threads_follow_torch_and_never_change_a_bit(helpers, n, rows):
     step, results = model(n, rows), []
     for count in (1, 2, 5):

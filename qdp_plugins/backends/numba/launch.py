@@ -1,5 +1,6 @@
 """Fits a table to a number of rows: slabs, parts, and where each region lies in the scratch memory."""
 
+import os
 import struct
 from collections.abc import Sequence
 from functools import partial
@@ -18,6 +19,7 @@ MOST_PARTS = 64
 SHORTEST_PART = 20e-6
 SLAB_QUBITS = 16  # a slab of narrow rows has at most so many qubits' worth of amplitudes, to stay in the cache
 SPLIT_QUBITS = 19  # a slab that parts share has this many, unless one row is more
+ENOUGH_ROWS, CORES = 8, os.cpu_count() or 1
 POOLED_BYTES = 1 << 22  # scratch memory up to this size is kept for later calls
 
 _KERNELS = ADDRESSES.ctypes.data
@@ -43,7 +45,9 @@ class Launch:
         groups, together = -(-(rows << outer) // code.lanes), max(1, code.lanes >> outer)
         self.seconds = CYCLE * (groups * code.cycles_by_group + rows * code.cycles_by_row)
         worthwhile = max(1, min(MOST_PARTS, int(self.seconds / SHORTEST_PART)))
-        is_split = outer > code.lane_bits and (num_qubits > SPLIT_QUBITS or (num_qubits >= SLAB_QUBITS and rows < 8))
+        # Threads that take rows of their own never wait for each other. The machine decides, not the threads in use.
+        has_few_rows = rows < ENOUGH_ROWS and rows % CORES > 0 and num_qubits >= SLAB_QUBITS
+        is_split = outer > code.lane_bits and (num_qubits > SPLIT_QUBITS or has_few_rows)
         if is_split:
             slab = min(rows, 1 << max(0, SPLIT_QUBITS - num_qubits))
             self.parts = min(worthwhile, (slab << outer) // code.lanes)
