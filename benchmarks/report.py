@@ -1,6 +1,6 @@
-"""Turns `python -m benchmarks --json FILE` into a table against each case's fastest peer, and a plot of the same.
+"""Turns `python -m benchmarks --json FILE` into two tables: each kind of work against its fastest peer, and every row.
 
-python -m benchmarks.report FILE... PLOT
+python -m benchmarks.report FILE...
 """
 
 import json
@@ -9,11 +9,25 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
-
 Row = dict[str, Any]
 # A rival with one of these in its name is no peer.
 LIMITS = ("plain fill", "do-nothing device", "torch.fft", "alone", "the slower of those", "our states", "limit")
+# A case is of the first kind that has a phrase of its name.
+KINDS = {
+    "Small models under `jax.jit`": ("jax.jit",),
+    "`QdpLayer` step": ("QdpLayer",),
+    "Wide circuits": ("linear ZZ map", "CNOT "),
+    "Noise": ("Noisy", "noise"),
+    "Mid-circuit measurements": ("Mid-circuit", "Dynamic", "dynamic"),
+    "Circuits never seen before": ("never seen",),
+    "First call": ("First call",),
+    "Encoding": ("Encode ", "IQPEmbedding"),
+    "Kernel matrices": ("Gram", "Kernel", "Alignment"),
+    "Loading files, and the commands": ("Load", "qdp "),
+    "Qiskit primitives and networks": ("Estimator", "Sampler", "statevector", "QNN", "VQC", "QdpModule"),
+    "One row, and PennyLane's optimisers": ("One row", "Optimizer"),
+    "Other QNode calls and training steps": ("",),
+}
 
 
 def is_limit(row: Row) -> bool:
@@ -35,32 +49,29 @@ def verdict(row: Row) -> str:
     return f"{row['rival']} {figure(ratio(row))}x{target}"
 
 
-def plot(fastest: dict[str, list[float]], title: str, path: Path) -> None:
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "qdp", "font.size": 9})
-    _, axes = plt.subplots(figsize=(8, 1 + 0.22 * len(fastest)), layout="constrained")
-    for work, ratios in fastest.items():
-        axes.scatter(ratios, [work] * len(ratios), s=18, c=["tab:blue" if r >= 1 else "tab:red" for r in ratios])
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlabel="The fastest peer's time / ours (a dot for each size)", title=title)
-    axes.set_ylim(len(fastest), -1)
-    axes.grid(alpha=0.25)
-    plt.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+def print_summary(cases: list[list[Row]]) -> None:
+    fastest: dict[str, list[Row]] = {kind: [] for kind in KINDS}
+    for rows in cases:
+        if peers := [row for row in rows if not is_limit(row)]:
+            kind = next(kind for kind, phrases in KINDS.items() if any(text in rows[0]["work"] for text in phrases))
+            fastest[kind].append(min(peers, key=ratio))
+    print("| Work | Cases | Worst | Median | Best | The worst case, and its fastest peer |\n" + "|---" * 6 + "|")
+    for kind, rows in fastest.items():
+        if rows := sorted(rows, key=ratio):
+            ratios = " | ".join(f"{figure(ratio(rows[k]))}x" for k in (0, (len(rows) - 1) // 2, -1))
+            print(f"| {kind} | {len(rows)} | {ratios} | {rows[0]['work']}, {rows[0]['size']}: {rows[0]['rival']} |")
 
 
-def main(results: list[str], picture: str) -> None:
-    runs = [json.loads(Path(file).read_text()) for file in results]
+def main(files: list[str]) -> None:
     cases: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in (row for run in runs for row in run["rows"]):
+    for row in (row for file in files for row in json.loads(Path(file).read_text())["rows"]):
         cases[row["work"], row["size"]].append(row)
-    fastest: dict[str, list[float]] = defaultdict(list)
-    print("| Work | Size | Ours, ms | Times faster than (target) |\n|---|---|---|---|")
+    print_summary(list(cases.values()))
+    print("\n| Work | Size | Ours, ms | Times faster than (target) |\n|---|---|---|---|")
     for (work, size), rows in cases.items():
         verdicts = "; ".join(map(verdict, sorted(rows, key=is_limit)))
         print(f"| {work} | {size} | {figure(rows[0]['ours_ms'])} | {verdicts} |")
-        if peers := [ratio(row) for row in rows if not is_limit(row)]:
-            fastest[work.split(", ")[0]].append(min(peers))
-    plot(fastest, runs[0]["environment"].split(";")[0], Path(picture))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:-1], sys.argv[-1])
+    main(sys.argv[1:])
