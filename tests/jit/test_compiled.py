@@ -236,7 +236,7 @@ def test_threads_share_a_call(monkeypatch):
 def test_the_callback_that_gpus_take(circuit, monkeypatch):
     """An XLA whose structs we do not know takes it too. It reads and writes XLA's buffers in place."""
     monkeypatch.setattr(xla, "KNOWN_VERSIONS", [])
-    monkeypatch.setattr(custom_calls, "are_available", custom_calls.are_available.__wrapped__)
+    monkeypatch.setattr(custom_calls, "_registered", custom_calls._registered.__wrapped__)
     step = step_of(ours(circuit, 3))
     assert "qdp_" not in (text := step.lower(X, W).as_text())
     assert text.count("xla_buffer_python_cpu_callback") >= 2

@@ -101,6 +101,7 @@ def test_a_step_outlives_the_caches():
 SCRIPT = """
 import jax, numpy as np
 from jax import monitoring
+from jax.sharding import Mesh, PartitionSpec
 from qdp_plugins.program import Inputs, Program
 from qdp_plugins.program.measurements import Probabilities
 from qdp_plugins.program.operations import Apply
@@ -108,20 +109,33 @@ from qdp_plugins.simulation import simulate
 
 events, inputs = [], Inputs()
 monitoring.register_event_listener(lambda event, **_: events.append(event))
-program = Program(1, (Apply("ry", (0,), (inputs.angle(),)),), (Probabilities((0,)),), inputs.declared())
-step = jax.jit(jax.grad(lambda angle: simulate(program, [angle])[0][1]))
+gates = tuple(Apply("ry", (0,), (inputs.angle(),)) for _ in range(2))
+program = Program(1, gates, (Probabilities((0,)),), inputs.declared())
+excited = jax.shard_map(
+    lambda angles, weight: simulate(program, [angles, weight])[0][:, 1],
+    mesh=Mesh(np.array(jax.devices()), "rows"),
+    in_specs=(PartitionSpec("rows"), PartitionSpec()),
+    out_specs=PartitionSpec("rows"),
+)
+step = jax.jit(jax.grad(lambda weight: excited(np.float32([0.1, 0.9]), weight).sum()))
 print(step(0.3), "/jax/compilation_cache/cache_hits" in events)
 try:
-    step(np.nan).block_until_ready()
+    jax.jit(lambda angle: simulate(program, [angle, 0.0]))(np.nan)[0].block_until_ready()
 except Exception as error:
     print("must be finite" in str(error))
 """
 
 
-def test_the_persistent_cache_serves_another_process(tmp_path):
+def test_a_step_over_two_devices_comes_from_the_persistent_cache(tmp_path):
     settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    environment = {**os.environ, **settings, "JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+    environment = {
+        **os.environ,
+        **settings,
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": "2",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
     for hit in ("False", "True"):
         output = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, text=True).split()
-        assert float(output[0]) == pytest.approx(np.sin(0.3) / 2, abs=1e-6)
+        assert float(output[0]) == pytest.approx((np.sin(0.4) + np.sin(1.2)) / 2, abs=1e-6)
         assert output[1:] == [hit, "True"]

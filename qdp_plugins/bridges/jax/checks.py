@@ -42,7 +42,8 @@ class Check(Node):
                 return [custom_calls.in_python(self.raise_error, arrays)]
             return Node.compiled(self, platform, jnp.ones((), jnp.uint8), *arrays)
 
-        return jax.lax.cond(is_suspect, look, lambda: [jnp.zeros((), np.float32)])
+        zero = jnp.zeros_like(is_suspect, np.float32)  # of the flag's type under shard_map
+        return [jax.lax.cond(is_suspect, lambda: zero + look()[0], lambda: zero)]
 
     def jvp(self, arrays: Sequence[Array], tangents: dict[int, Array]) -> tuple[Sequence[Array], Sequence[Any]]:
         results = self(*arrays)

@@ -7,6 +7,7 @@ persistent compilation cache is as good as a fresh one.
 import ctypes
 import itertools
 import re
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -30,11 +31,17 @@ SCRATCH_LINE = 256  # bytes, since one axis can be no longer than 2^31
 
 _with_64_bits = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
 _handlers: dict[str, Any] = {}  # XLA holds only their addresses
+_lock = threading.Lock()
+
+
+def are_available() -> bool:
+    """Whether this XLA is one whose structs the handlers can read. If so, they are registered."""
+    with _lock:
+        return _registered()
 
 
 @cache
-def are_available() -> bool:
-    """Whether this XLA is one whose structs the handlers can read. If so, it registers them."""
+def _registered() -> bool:
     header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
     numbers = re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", header.read_text()) if header.exists() else []
     if (version := tuple(map(int, numbers))) not in xla.KNOWN_VERSIONS:

@@ -10,13 +10,12 @@ import numpy as np
 import torch
 from jax import Array
 from jax import ShapeDtypeStruct as Shape
-from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from torch import Tensor
 
 from qdp_plugins.bridges.derivatives import Function, Mapped, Pullback, Pushforward
-from qdp_plugins.bridges.jax import callbacks
+from qdp_plugins.bridges.jax import callbacks, shards
 
 Axes = Sequence[int | None]  # the mapped axis of each array, if it has one
 
@@ -28,7 +27,7 @@ class Node:
         self.function, self.shapes = function, list(shapes)
 
     def __call__(self, *arrays: Array) -> list[Array]:
-        return _primitive.bind(*arrays, node=self)
+        return _primitive.bind(*shards.varying_alike(arrays), node=self)
 
     def __repr__(self) -> str:
         return type(self).__name__
@@ -110,7 +109,7 @@ def _vmap(arrays: Sequence[Array], axes: Axes, *, node: Node) -> Any:
 _primitive = Primitive("qdp")
 _primitive.multiple_results = True
 _primitive.def_impl(lambda *arrays, node: callbacks.at_once(node.compute, node.shapes, arrays))
-_primitive.def_abstract_eval(lambda *arrays, node: [ShapedArray(each.shape, each.dtype) for each in node.shapes])
+_primitive.def_abstract_eval(lambda *arrays, node: [shards.result_type(each, arrays[0]) for each in node.shapes])
 mlir.register_lowering(_primitive, partial(_lower, "other"))
 for _platform in ("cpu", "gpu"):
     mlir.register_lowering(_primitive, partial(_lower, _platform), _platform)
