@@ -1,11 +1,13 @@
 """A small call of `encode` on the CPU, as one look-up and one call into the kernels."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from qdp_plugins.backends.tensors import empty
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.encodings import as_rows, count_qubits, find_encoding
 from qdp_plugins.runtime import pair
@@ -46,10 +48,12 @@ def _route(
     is_the_features = [tensor is not None and tensor.data_ptr() == sample.data_ptr() for tensor in tensors]
     if not isinstance(program, Fused) or is_the_features != [tensor is not None for tensor in tensors]:
         return None
-    launch, size = program.launch_for(rows, tensors, Forward(keep=True)), (rows, 1 << n) if batched else (1 << n,)
+    launch = program.launch_for(rows, tensors, Forward(keep=True))
+    one_state = partial(torch.empty, 1 << n, dtype=target.dtype, device=CPU)
+    new_states = partial(empty, rows, 1 << n, target.dtype, CPU) if batched else one_state
 
     def run(features: Tensor) -> Tensor | None:
-        states, address = torch.empty(size, dtype=target.dtype, device=CPU), features.data_ptr()
+        states, address = new_states(), features.data_ptr()
         is_bad = launch([*[address * flag for flag in is_the_features], 0, states.data_ptr(), 0])
         return None if is_bad else states
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from qdp_plugins.torch_modes import in_transform, on_default_stream, untraced
 
-UNPOOLED = 1 << 25  # malloc takes blocks of this many bytes fresh from the system every time
+UNPOOLED = 1 << 22  # malloc often takes blocks this large fresh from the system, and NumPy asks for huge pages
 
 _captured: dict[int, Tensor] = {}  # tables that CUDA graphs read, by their ids
 
@@ -18,7 +18,8 @@ def empty(rows: int, size: int, dtype: torch.dtype, device: torch.device) -> Ten
     """On the CPU, first writes to NumPy's huge pages run 7x faster than to torch's own memory (AMD EPYC)."""
     count = rows * size * dtype.itemsize
     if device.type == "cpu" and count >= UNPOOLED:
-        storage = torch.from_numpy(np.empty(count, np.uint8)).untyped_storage()
+        memory = np.empty(count + 64, np.uint8)
+        storage = torch.from_numpy(memory[-memory.ctypes.data % 64 :][:count]).untyped_storage()  # on a cache line
         return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, (rows, size), (size, 1))
     return torch.empty((rows, size), dtype=dtype, device=device)
 
