@@ -73,16 +73,3 @@ class Affine(NamedTuple):
             pairs = [(a ^ image, b ^ source) if j != k and a >> k & 1 else (a, b) for j, (a, b) in enumerate(pairs)]
         columns = tuple(source for _, source in pairs)
         return Affine(columns, combine(columns, self.offset))
-
-    @property
-    def changed(self) -> int:
-        """The mask of the bits that the map can change."""
-        mask = self.offset
-        for k, column in enumerate(self.columns):
-            mask |= column ^ (1 << k)
-        return mask
-
-    @property
-    def involved(self) -> int:
-        """The mask of the bits that the map can change, and of those that decide how."""
-        return self.changed | mask_of(k for k, column in enumerate(self.columns) if column != 1 << k)

@@ -3,6 +3,8 @@
 import itertools
 import math
 import random
+from functools import reduce
+from operator import or_
 
 import pytest
 
@@ -24,6 +26,11 @@ def layered(n, axes, depth):
     columns, ring = itertools.count(), Permute(tuple(Flip((q + 1) % n, q) for q in range(n)))
     turns = (tuple(Gate(a, q, Angle.at(next(columns), False)) for q in range(n) for a in axes) for _ in range(depth))
     return [layer for some in turns for layer in (Local(some), ring)]
+
+
+def involved(affine):
+    links = [column | 1 << qubit for qubit, column in enumerate(affine.columns) if column != 1 << qubit]
+    return reduce(or_, links, affine.offset)
 
 
 def test_general_rotations_become_real_ones_with_one_shared_diagonal_a_layer():
@@ -76,7 +83,7 @@ def test_every_step_fits_its_tile_and_joint_gates_keep_their_order(seed):
         Exchange: flipped,
         Rotations: lambda step: mask_of(step.angles),
         Gates: lambda step: mask_of(step.chains),
-        Move: lambda step: step.destination.involved,
+        Move: lambda step: involved(step.destination),
         Measure: lambda step: step.x,
     }
     for sweep in (*passes, *readings):

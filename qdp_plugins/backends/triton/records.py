@@ -7,13 +7,14 @@ from qdp_plugins.backends.triton import frames
 from qdp_plugins.backends.triton.kernels import sweep as kernels
 from qdp_plugins.backends.triton.kernels.angles import OPERANDS
 from qdp_plugins.backends.triton.kernels.parities import ALWAYS
-from qdp_plugins.backends.triton.tables import Parity, Tables, bits_of, kinds_of
+from qdp_plugins.backends.triton.tables import Parity, Tables, kinds_of
 from qdp_plugins.layers import Affine, Angle, Dense, Exchange, mask_of, qubits_of
 from qdp_plugins.layers.bits import combine, pick_bits, place_bits, transposed
 from qdp_plugins.planning.fused import Chain, Spin
 from qdp_plugins.planning.fusion import AXES
 from qdp_plugins.planning.schedule import Sweep, flipped
 from qdp_plugins.planning.steps import Diagonal, Gates, Hadamards, Measure, Move, Product, Rotations, TileStep
+from qdp_plugins.planning.tables import bits_of
 
 # A diagonal that differs between tiles is tabulated only while the table stays in a GPU's cache.
 WIDEST_TABULATED = 16

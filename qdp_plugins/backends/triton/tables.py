@@ -1,19 +1,15 @@
 """What the kernels read about a run of sweeps: one array of int64 records, and one of int16 lookups."""
 
-import math
-import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from qdp_plugins.backends.triton.frames import Shape
-from qdp_plugins.backends.triton.kernels.angles import PER_ROW, SHARED
 from qdp_plugins.backends.triton.kernels.indices import SIDES_SHIFT
-from qdp_plugins.layers import Affine, Angle, Slot
+from qdp_plugins.layers import Affine, Angle
 from qdp_plugins.planning.fused import NO_SPIN, Chain, is_per_row
-
-HALF_TURNS = 0.25 / math.pi  # from an angle in radians to half of it in turns
+from qdp_plugins.planning.tables import HALF_TURNS, bits_of, slot_words
 
 
 class Parity(NamedTuple):
@@ -23,21 +19,13 @@ class Parity(NamedTuple):
     tile: int  # of the tile's number, with the bit ALWAYS for a minus sign
 
 
-def bits_of(real: float) -> int:
-    return struct.unpack("q", struct.pack("d", real))[0]
-
-
-def _kind(slot: Slot) -> int:
-    return (PER_ROW if slot.per_row else SHARED).value
-
-
 def kinds_of(angles: Sequence[Angle]) -> int:
     """The kinds of value that they read."""
-    return sum({_kind(slot) for angle in angles for slot in angle.slots})
+    return sum({word % 4 for angle in angles for word in slot_words(angle)})
 
 
 def _angle_words(angles: Sequence[Angle], unit: float) -> list[int]:
-    slots = [sum(4 * slot.column + _kind(slot) << 32 * k for k, slot in enumerate(angle.slots)) for angle in angles]
+    slots = [first | second << 32 for first, second in map(slot_words, angles)]
     return [*slots, *(bits_of(angle.scale * unit) for angle in angles), *(bits_of(angle.shift) for angle in angles)]
 
 

@@ -7,8 +7,9 @@ A list of `count` angles is three int64 arrays in a row: two packed slots, then 
 import triton
 import triton.language as tl
 
-SHARED = tl.constexpr(1)  # a slot is 4 * column + one of these, or 0 for no slot
-PER_ROW = tl.constexpr(2)
+from qdp_plugins.planning import tables
+
+SHARED, PER_ROW = tl.constexpr(tables.SHARED), tl.constexpr(tables.PER_ROW)
 OPERANDS = tl.constexpr(4)  # the third kind of value whose gradients can be wanted
 
 
