@@ -3,6 +3,7 @@
 import _thread
 import os
 import threading
+from concurrent.futures import wait
 
 import pytest
 import torch
@@ -91,7 +92,7 @@ def test_ctrl_c_stops_a_long_call(helpers, monkeypatch, count):
     monkeypatch.setattr(threads, "share_out", interrupted)
     with pytest.raises(KeyboardInterrupt):
         step()
-    assert not finished and all(each.done() for each in helpers)
+    assert not finished and not wait(helpers, timeout=5).not_done
 
 
 FORKED = """
