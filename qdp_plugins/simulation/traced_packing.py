@@ -69,8 +69,8 @@ def pack(layout: Layout, values: Sequence[Array], rows: int, checked: Callable[[
             is_suspect |= _is_suspect(inputs[k], operand)
         zero = checked(is_suspect)
     unread: Array = jnp.full((1, 1 + is_split), zero, float)  # as one more shared angle
-    shared_angles = unread if shared_angles is None else jnp.concatenate([shared_angles, unread])
-    return Packed(Numbers(rows, per_row_angles, shared_angles, tuple(map(_floats, operands))), weights)
+    with_unread: Array = unread if shared_angles is None else jnp.concatenate([shared_angles, unread])
+    return Packed(Numbers(rows, per_row_angles, with_unread, tuple(map(_floats, operands))), weights)
 
 
 def _is_followed(value: Array) -> bool:

@@ -32,7 +32,8 @@ def at_once(function: Function, shapes: Sequence[Shape], arrays: Sequence[Any]) 
 def staged(function: Function, shapes: Sequence[Shape], platform: str, arrays: Sequence[Array]) -> Sequence[Array]:
     """Without a copy of the arrays, wherever torch can read the platform's memory."""
     is_readable = platform == "cpu" or (platform == "gpu" and torch.cuda.is_available())
-    if is_readable and all(0 not in np.shape(each) for each in (*arrays, *shapes)):  # an empty buffer has no address
+    sizes = [np.size(array) for array in arrays] + [shape.size for shape in shapes]
+    if is_readable and all(sizes):  # an empty buffer has no address
         return buffer_callback(partial(_in_place, function), shapes)(*arrays)
     return jax.pure_callback(partial(_on_host, function, shapes), shapes, *arrays)
 
