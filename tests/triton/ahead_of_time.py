@@ -99,7 +99,7 @@ def in_threads():
 
 def workloads():
     for dtype in (torch.float32, torch.float64):
-        for n in (3, 8, 9, 10, 11, 12, 14, 17, 20) if dtype is torch.float32 else (3, 11, 14):
+        for n in (3, 8, 11, 12, 14, 20) if dtype is torch.float32 else (3, 11, 14):
             yield f"training {n} {dtype}", partial(training, n, dtype)
         yield f"other circuits {dtype}", partial(other_circuits, dtype)
         yield f"every kind 14 {dtype}", partial(every_kind, 14, dtype)

@@ -58,7 +58,13 @@ class Kernel:
             compiled[programs, 1, 1](*arguments, *self.constants)
 
 
-kernel_for = cache(Kernel)
+_kernels: dict[Hashable, Kernel] = {}
+
+
+def kernel_for(kernel: Any, constants: tuple[Any, ...], device: torch.device, **options: int) -> Kernel:
+    """One for all programs. The key is the plain function, since hashing a kernel parses its source out of turn."""
+    key = kernel.fn, constants, device, *options.items()
+    return _kernels.get(key) or _kernels.setdefault(key, Kernel(kernel, constants, device, **options))
 
 
 def specialisation(*integers: int) -> tuple[tuple[bool, bool, bool], ...]:

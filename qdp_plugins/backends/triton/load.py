@@ -1,7 +1,7 @@
 """Launches the kernels that write states straight from data."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, view_as_real
@@ -20,17 +20,17 @@ class _Writer(NamedTuple):
 
 
 @cache
-def _writer(kernel: Any, n: int, widest: int, device: torch.device, *constants: bool) -> _Writer:
+def _writer(name: str, n: int, widest: int, device: torch.device, *constants: bool) -> _Writer:
     qubits = n if n <= widest else BLOCK_QUBITS
     rows = 1 << min(8, max(0, BLOCK_QUBITS - qubits))
     threads = warps(rows << qubits >> 4, device)
-    return _Writer(Kernel(kernel, (rows, qubits, *constants), device, num_warps=threads), rows, qubits)
+    return _Writer(Kernel(getattr(kernels, name), (rows, qubits, *constants), device, num_warps=threads), rows, qubits)
 
 
 def one_hot(indices: Tensor, size: int, dtype: torch.dtype) -> Tensor:
     rows, n, device = indices.shape[0], size.bit_length() - 1, indices.device
     states = torch.empty(rows, size, dtype=dtype, device=device)
-    writer = _writer(kernels.one_hot, n, BLOCK_QUBITS, device)
+    writer = _writer("one_hot", n, BLOCK_QUBITS, device)
     programs = blocks(rows, writer.rows) << n - writer.qubits
     writer.kernel(programs, (indices.dtype, dtype), indices, indices.stride(0), view_as_real(states), rows, n)
     return states
@@ -40,7 +40,7 @@ def normalise(data: Tensor, size: int, dtype: torch.dtype) -> Tensor:
     (rows, width), n, device, is_complex = data.shape, size.bit_length() - 1, data.device, data.is_complex()
     reals = view_as_real(data) if is_complex else data
     strides = reals.stride()[:2]
-    writer = _writer(kernels.normalise, n, ROW_QUBITS - is_complex, device, is_complex)
+    writer = _writer("normalise", n, ROW_QUBITS - is_complex, device, is_complex)
     sums = None
     if width > 1 << writer.qubits:
         tiles = blocks(width, 1 << BLOCK_QUBITS)

@@ -63,7 +63,8 @@ def _share_cosines(cosine: tl.tensor, sine: tl.tensor, REAL: tl.constexpr, G: tl
     GROUP: tl.constexpr = 2 if G == 2 else 4
     floor = negligible(REAL).to(tl.float64)
     tangent = (sine / tl.where(tl.abs(cosine) < floor, floor, cosine)).to(REAL).to(tl.float64)
-    left_out = tl.where(cosine <= -floor, -1.0, 1.0) / tl.sqrt(1 + tangent * tangent)  # of the tangent as rounded
+    size = 1 / tl.sqrt(1 + tangent * tangent)  # the cosine's, to match the tangent as it was rounded
+    left_out = tl.where(cosine <= -floor, -size, size)
     has_all = tl.arange(0, cosine.numel) % GROUP == G // 2
     scale = tl.reshape(tl.where(has_all, 1.0, left_out), [cosine.numel // GROUP, GROUP // 2, 2])
     scale *= partner(scale, 2)
