@@ -142,8 +142,7 @@ def _bind(
     if features.device != device and (not is_named or memory.fits(4 * features.nbytes, device)):
         features = features.to(device)
     if takes_indices(encoding) and width and count_qubits(encoding, width, num_qubits) > WIDEST_ONE_HOT:
-        # The rules for a row of bits do not depend on its width, which may be more than any state's.
-        named = find_encoding(encoding, min(width, 2), num_qubits if width == 1 else None, bit_order, options)
+        named = find_encoding(encoding, width, num_qubits, bit_order, options)
         if not features.is_complex():
             return bind(_basis_angles(features, named), "angle", None, None, {})[0], named
     return bind(features, encoding, num_qubits, bit_order, options)
@@ -151,7 +150,7 @@ def _bind(
 
 def _basis_angles(features: Tensor, named: Encoding) -> Tensor:
     """The same states in the 'angle' encoding, which needs no state vector."""
-    rows, n, device = len(features), max(features.shape[1], named.num_qubits), features.device
+    rows, n, device = len(features), named.num_qubits, features.device
     memory.require(8 * rows * n, device, f"Holding {rows:,} basis states of {n} qubits", "Pass fewer rows at a time.")
     angles = torch.empty(rows, n, dtype=torch.float64, device=device)
     step = max(1, CHECKED_AT_ONCE // n)

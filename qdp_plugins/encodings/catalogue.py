@@ -1,7 +1,8 @@
 """The encodings. Each is one function from features to layers, and its keyword arguments are its options."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
@@ -63,15 +64,21 @@ def pauli_feature_map(
     labels = check.pauli_labels(("Z", "ZZ") if paulis is None else paulis, x.num_qubits)
     alpha = check.real("alpha", alpha)
     data_map = None if data_map_func is None else check.function("data_map_func", data_map_func)
+
+    @cache  # repeats share their layers
+    def term(label: str, qubits: tuple[int, ...]) -> Sequence[Layer]:
+        active = [(letter, qubit) for letter, qubit in zip(reversed(label), qubits) if letter != "I"]
+        if not active:
+            return ()
+        phi = _default_map(x, qubits) if data_map is None else x.apply(data_map, qubits)
+        return in_basis(active, parity_shift((qubit for _, qubit in active), alpha * phi))
+
     layers: list[Layer] = []
     for rep in range(check.count("reps", reps)):
         layers.append(hadamards(x.qubits))
         for label in labels:
             for qubits in entangled_tuples(entanglement, x.num_qubits, len(label), rep):
-                active = [(letter, qubit) for letter, qubit in zip(reversed(label), qubits) if letter != "I"]
-                if active:
-                    phi = _default_map(x, qubits) if data_map is None else x.apply(data_map, qubits)
-                    layers += in_basis(active, parity_shift((qubit for _, qubit in active), alpha * phi))
+                layers += term(label, qubits)
         check.gate_count(reps * (x.num_qubits + len(layers) // (rep + 1)))
     return layers
 

@@ -20,6 +20,7 @@ from qdp_plugins.planning.planner import Plan, make_plan
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.circuit import Circuit
 
+WIDEST_BASIS_LOAD = 16
 FUNCTIONS_KEPT = 8  # few, since a user's function may hold on to a data set or an autograd graph
 
 
@@ -51,6 +52,11 @@ class Encoding:
         """Whether the features are a Load's operand, and not angles."""
         return self.takes_amplitudes or self.takes_indices
 
+    @property
+    def is_wide_basis(self) -> bool:
+        """Whether a circuit should flip its qubits one by one, since a Load would join them all in one light cone."""
+        return self.takes_indices and self.num_qubits > WIDEST_BASIS_LOAD
+
     @cached_property
     def plan(self) -> Plan:
         if self.loads_data:
@@ -78,6 +84,7 @@ class Encoding:
     def bind(self, features: Tensor) -> Circuit:
         data = self.data(features)
         if self.loads_data:
+            memory.require_width(self.num_qubits)
             return Circuit(self.plan, len(features), operands=(data,))
         return Circuit(self.plan, len(features), per_row=data)
 
@@ -129,7 +136,7 @@ def _build(name: str, width: int, num_qubits: int | None, bit_order: str | None,
             remedy = f"Its options are: {', '.join(known)}." if known else "It takes none."
             raise ValueError(f"'{name}' has no option {key!r}. {remedy}")
     entry, num_qubits = CATALOGUE[name], count_qubits(name, width, num_qubits)
-    if entry.takes != "angles" or num_qubits > width:  # one angle for each qubit may never need a state vector
+    if entry.takes == "amplitudes" or num_qubits > width:  # a feature for each qubit may never need a state vector
         memory.require_width(num_qubits)
     features = Features(width, num_qubits)
     layers = tuple(entry.layers(features, **options))

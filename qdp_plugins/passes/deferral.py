@@ -26,6 +26,7 @@ from qdp_plugins.program.operations import (
     Operation,
     Postselect,
     Reset,
+    Unlisted,
     While,
 )
 from qdp_plugins.program.traversal import qubits_in, walk
@@ -218,6 +219,11 @@ class _Deferral:
 
 def _cases(condition: Condition, records: Sequence[Record], controls: Controls) -> Iterator[Controls]:
     """Settings of the controls that exclude each other, and together cover where the condition holds."""
+    if isinstance(condition.values, Unlisted):
+        raise ValueError(
+            f"A condition on {len(condition.bits)} outcomes can only be followed shot by shot. Use shots, on a circuit "
+            "whose state fits and whose postselection drops shots, or split the condition."
+        )
     pending = [(0, condition.values, controls)]  # how many bits are decided, and the values that the rest may spell
     while pending:
         decided, values, case = pending.pop()

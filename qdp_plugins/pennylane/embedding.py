@@ -165,10 +165,18 @@ def _columns(features: Any) -> list[Any]:
 
 
 def _bits(features: Any, rank: int, count: int) -> list[Any]:
+    """Bad values, which under jax.jit nobody has checked yet, give NaN."""
+    features = qml.math.detach(features)
     if rank and features.shape[-1] == count:
-        return _columns(_as_floats(features))
-    indices = qml.math.cast(qml.math.detach(features[..., 0] if rank else features), "int64")
-    return [_as_floats(indices // (1 << shift) % 2) for shift in reversed(range(count))]
+        return _columns(_spoilt(features, (features != 0) & (features != 1)))
+    given = features[..., 0] if rank else features
+    indices = qml.math.cast(given, "int64")
+    is_bad = (indices != given) | (indices >> count != 0)
+    return [_spoilt(indices >> shift & 1, is_bad) for shift in reversed(range(count))]
+
+
+def _spoilt(bits: Any, is_bad: Any) -> Any:
+    return qml.math.where(is_bad, np.nan, _as_floats(bits))
 
 
 def _as_gates(layers: Iterable[Layer], row: Sequence[Any], wires: Wires) -> Iterator[Operator]:

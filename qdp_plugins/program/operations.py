@@ -1,5 +1,6 @@
 """What a program does to its qubits and its classical bits. A bit that nothing has written holds 0."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -116,11 +117,18 @@ class Misread:
 
 
 @dataclass(frozen=True, slots=True)
+class Unlisted:
+    """The numbers that pass a test, where there are too many to list. Only shots can follow such a condition."""
+
+    test: Callable[[np.ndarray], np.ndarray]  # from [bits, cases], the lowest bit first, to the truth of each case
+
+
+@dataclass(frozen=True, slots=True)
 class Condition:
     """Holds where the number that the bits spell, the first of them lowest, is one of `values`; or is none of them."""
 
     bits: tuple[int, ...]
-    values: frozenset[int]
+    values: frozenset[int] | Unlisted
     negated: bool = False
 
 

@@ -11,7 +11,7 @@ from qdp_plugins.bridges.frameworks import Array
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.program import Program
 from qdp_plugins.program.measurements import Probabilities
-from qdp_plugins.program.operations import Channel, Dynamic, Measure, Postselect, While
+from qdp_plugins.program.operations import Channel, Dynamic, If, Measure, Postselect, Unlisted, While
 from qdp_plugins.program.traversal import qubits_in, walk
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.readings import draw_outcomes, uniform
@@ -26,6 +26,7 @@ from qdp_plugins.torch_modes import refuse_graph
 
 WIDEST_TRAJECTORY = 28  # a wider circuit can only be sampled through its light cones
 WIDEST_EXACT = 24  # index bits, past which trajectories are preferred at any number of shots
+MOST_CASES = 256  # of a condition, past which a controlled gate for each costs more than trajectories
 BYTES_PER_DRAW = 32  # at the peak
 
 
@@ -85,7 +86,11 @@ def _prefers_trajectories(program: Program, shot_bits: int, fill_shots: bool) ->
     selects = any(isinstance(operation, Measure) and operation.postselect is not None for operation in operations)
     if (selects and fill_shots) or any(isinstance(operation, Postselect) for operation in operations):
         return False
-    width, exact = len(qubits_in((*program.operations, *program.measurements))), made_static(program).bits
+    width = len(qubits_in((*program.operations, *program.measurements)))
+    cases = (operation.condition.values for operation in operations if isinstance(operation, If))
+    if width <= WIDEST_TRAJECTORY and any(isinstance(each, Unlisted) or len(each) > MOST_CASES for each in cases):
+        return True
+    exact = made_static(program).bits
     return width <= WIDEST_TRAJECTORY and exact > width and exact >= min(width + shot_bits, WIDEST_EXACT + 1)
 
 

@@ -31,6 +31,7 @@ from qdp_plugins.program.operations import (
     Misread,
     Operation,
     Reset,
+    Unlisted,
     While,
 )
 from qdp_plugins.program.traversal import walk
@@ -59,8 +60,13 @@ class Branches(NamedTuple):
 
     def split(self, condition: Condition) -> tuple["Branches", "Branches"]:
         """Those where the condition holds, and the others."""
-        spelled = self.bits[:, list(condition.bits)] @ np.array([1 << k for k in range(len(condition.bits))], object)
-        holds = np.array([value in condition.values for value in spelled], bool) != condition.negated
+        bits, values = self.bits[:, list(condition.bits)], condition.values
+        if isinstance(values, Unlisted):
+            among = np.broadcast_to(values.test(bits.T.astype(np.int64)), len(bits)) != 0
+        else:
+            spelled = bits @ np.array([1 << k for k in range(len(condition.bits))], object)
+            among = np.array([value in values for value in spelled], bool)
+        holds = among != condition.negated
         return self.take(np.flatnonzero(holds)), self.take(np.flatnonzero(~holds))
 
 

@@ -12,7 +12,7 @@ from qdp_plugins.pennylane import QdpEmbedding, jobs
 from qdp_plugins.pennylane.gradients import shifts
 from tests.pennylane.comparing import assert_same, leaves, loss, ours, scramble, theirs, torch_gradients
 from tests.pennylane.test_operations import NAMED, named
-from tests.pennylane.test_special_values import GRADIENTS
+from tests.pennylane.test_special_values import GRADIENTS, real_turn, turn
 
 X, Y, Z = qml.X, qml.Y, qml.Z
 SHIFT = {"diff_method": "parameter-shift"}
@@ -146,6 +146,45 @@ def test_pennylanes_transform_refuses_what_it_would_get_wrong(name, message):
     circuit = ours(lambda t: (qml.CRY(t[1], [0, 1]), WITHOUT_A_RULE[name](t))[1], shots=10)
     with pytest.raises((DeviceError, ValueError), match=message):
         GRADIENTS["jax"](circuit, np.array([0.5, 1.1]))
+
+
+@pytest.mark.parametrize("obs", [Z(0) + 0.5 * X(1) @ X(0), (Z(0) + X(0)) @ (X(1) + qml.I(1)), 2 * Z(1)], ids=str)
+def test_a_variance_under_pennylanes_transform(obs):
+    def circuit(t):
+        qml.RY(t[0], 0)
+        qml.CRY(t[1], [0, 1])
+        return qml.var(obs), qml.expval(0.5 * X(0))
+
+    t, shifted = np.array([0.5, 1.1]), ours(circuit, gradient_kwargs={"broadcast": False}, **SHIFT)
+    assert_same(torch_gradients(shifted, t), torch_gradients(theirs(circuit), t))
+
+
+@enable_x64()
+@pytest.mark.parametrize("interface", GRADIENTS)
+@pytest.mark.parametrize("wrap", [lambda op: op, lambda op: qml.ctrl(qml.adjoint(op), 1)], ids=["plain", "nested"])
+def test_a_matrix_trains_from_the_identity_under_pennylanes_transform(wrap, interface):
+    def circuit(t):
+        scramble(range(2))
+        wrap(qml.QubitUnitary(turn(t), 0))
+        return qml.expval(X(0) @ Y(1) + Z(0))
+
+    shifted = ours(circuit, gradient_kwargs={"broadcast": False}, **SHIFT)
+    assert_same(GRADIENTS[interface](shifted, np.zeros(2)), GRADIENTS["torch"](ours(circuit), np.zeros(2)))
+
+
+@pytest.mark.parametrize(
+    "circuit",
+    [
+        lambda t: (qml.AmplitudeEmbedding(t + 1, [0, 1], pad_with=0), qml.expval(X(0)))[1],
+        lambda t: (QdpEmbedding(t + 1, [0, 1], "amplitude"), qml.expval(X(0)))[1],
+        lambda t: (qml.BasisRotation([0, 1], real_turn(t)), qml.expval(X(0)))[1],
+        lambda t: (qml.QubitUnitary(torch.kron(turn(t), turn(t)), [0, 1]), qml.expval(X(0)))[1],
+        lambda t: (qml.RX(t[0], 0), qml.var(qml.sum(*map(Z, range(11)))))[1],
+    ],
+)
+def test_what_pennylanes_transform_would_lose_is_refused(circuit):
+    with pytest.raises(DeviceError, match="diff_method='best'"):
+        torch_gradients(ours(circuit, gradient_kwargs={"broadcast": False}, **SHIFT), np.zeros(2))
 
 
 def test_tapes_without_a_gradient_are_only_sampled(runs):

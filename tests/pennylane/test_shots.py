@@ -106,6 +106,17 @@ def test_counts_of_mid_circuit_outcomes(measure):
     assert sampling(circuit, 3)() == qml.set_shots(theirs(circuit), 3)()
 
 
+@pytest.mark.parametrize("count", [15, 70])
+def test_a_condition_on_many_outcomes(count):
+    def circuit():
+        outcomes = [(qml.H(0), qml.measure(0, reset=True))[1] for _ in range(count)]
+        qml.cond((sum(outcomes) % 2 == 1) & (outcomes[1] == 0), qml.X)(1)
+        return qml.sample(outcomes), qml.sample(wires=1)
+
+    bits, flipped = sampling(circuit, 40)()
+    assert flipped.any() and (flipped[:, 0] == bits.sum(1) % 2 * (1 - bits[:, 1])).all()
+
+
 def test_each_row_of_a_batch_drops_its_own_shots():
     def circuit(measure):
         qml.RY(np.array([0.5, 2.0]), 0)

@@ -162,17 +162,53 @@ def test_operations_that_pennylane_derives_from_a_matrix(name, interface):
         assert_exact_gradient(after_scrambling(FROM_MATRICES[name]), np.zeros(3), interface)
 
 
-@pytest.mark.parametrize("count", [3, 7])
-def test_a_real_basis_rotation_moves_one_particle_by_its_matrix(count, rng):
-    """As PennyLane's does for complex matrices. For real ones it has wrong signs."""
-    matrix = np.linalg.qr(rng.normal(size=(count, count)))[0]
-
-    def circuit():
-        qml.X(1)
+@pytest.mark.parametrize("count", [2, 3, 4, 7])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_real_basis_rotation_is_pennylanes(count, sign, rng):
+    def circuit(matrix):
+        scramble(range(count))
         qml.BasisRotation(range(count), matrix)
         return qml.state()
 
-    assert_same(ours(circuit, count)()[1 << np.arange(count)[::-1]], matrix[1])
+    for matrix in (np.linalg.qr(rng.normal(size=(count, count)))[0], np.eye(count)[rng.permutation(count)]):
+        matrix[0] *= sign
+        for given in (matrix, matrix + 0j, torch.tensor(matrix, requires_grad=True)):
+            assert_same(ours(circuit, count)(given), theirs(circuit, count)(matrix))
+
+
+def real_turn(t):
+    c, s = qml.math.cos(t[0]), qml.math.sin(t[0])
+    return qml.math.stack([qml.math.stack([c, -s]), qml.math.stack([s, c])])
+
+
+@pytest.mark.parametrize("interface", GRADIENTS)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_real_basis_rotation_trains_from_a_permutation(sign, interface):
+    circuit = after_scrambling(lambda t: qml.BasisRotation([3, 1], real_turn(t)[:, np.arange(2)[::sign].copy()]))
+    assert_exact_gradient(circuit, [0.0], interface)
+
+
+def encoded(t):
+    return qml.s_prod(t[0] + 0.5, X(2)) + qml.s_prod(t[1], Z(2)) + qml.s_prod(t[2] - 1, Y(3))
+
+
+@pytest.mark.parametrize("template", [qml.PrepSelPrep, qml.Qubitization])
+def test_coefficients_of_equal_size_in_a_block_encoding(template):
+    assert_exact_gradient(after_scrambling(lambda t: template(encoded(t), [0, 1])), [0.5, 1, 0], "torch")
+
+
+WITHOUT_A_DERIVATIVE = {
+    "root of a coefficient": lambda t: qml.Qubitization(encoded(t), [0, 1]),
+    "rounds its angles": lambda t: qml.QROMStatePreparation(real_turn(t)[0], [0], [1, 2]),
+    "only in JAX": lambda t: qml.MPSPrep([real_turn(t) / 2**0.5, real_turn(t)], [0, 1], [2]),
+    "becomes real": lambda t: qml.BasisRotation([0, 1], turn([t[0] + 1, t[1]])),
+}
+
+
+@pytest.mark.parametrize("reason", WITHOUT_A_DERIVATIVE)
+def test_templates_with_no_derivative_are_refused(reason):
+    with pytest.raises(DeviceError, match=reason):
+        ours(after_scrambling(WITHOUT_A_DERIVATIVE[reason]))(torch.zeros(3, dtype=torch.float64, requires_grad=True))
 
 
 @pytest.mark.parametrize(

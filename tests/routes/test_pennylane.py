@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from qdp_plugins.pennylane import QdpEmbedding
 from qdp_plugins.runtime.memory import TooLargeError
 
 pytestmark = pytest.mark.filterwarnings("ignore:qdp.gpu found no GPU")
@@ -121,3 +122,20 @@ def test_a_deep_wide_circuit_is_refused():
 
     with pytest.raises(TooLargeError, match=r"widest light cone has 50 of the 50 qubits.*fewer layers"):
         circuit()
+
+
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+@pytest.mark.parametrize(("count", "form"), [(100, "bits"), (36, "bits"), (36, "indices")])
+def test_a_wide_basis_state(count, form, array):
+    bits = np.random.default_rng(0).integers(2, size=(3, count))
+
+    @qml.qnode(qml.device("qdp.gpu", torch_device="cpu"))
+    def circuit(x):
+        QdpEmbedding(array(x), range(count), "basis")
+        qml.CNOT([0, count - 1])
+        return qml.expval(qml.Z(count - 1)), qml.expval(qml.Z(4))
+
+    x = bits if form == "bits" else bits @ (1 << np.arange(count)[::-1])
+    np.testing.assert_allclose(circuit(x), 1 - 2 * np.array([bits[:, 0] ^ bits[:, -1], bits[:, 4]]), atol=1e-6)
+    with pytest.raises(ValueError, match="row 0"):
+        circuit(-1 - x)

@@ -10,7 +10,7 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error
 
-from qdp_plugins.qiskit import QdpEstimator, QdpEstimatorGradient, QdpModule, QdpSampler
+from qdp_plugins.qiskit import QdpEstimator, QdpEstimatorGradient, QdpModule, QdpSampler, QdpStatePrep
 from qdp_plugins.runtime.memory import TooLargeError
 
 
@@ -97,3 +97,13 @@ def test_a_deep_wide_circuit_is_refused():
     circuit = zz_feature_map(50)
     with pytest.raises(TooLargeError, match="widest light cone has 50 of the 50 qubits"):
         QdpEstimator().run([(circuit, pauli(50, "X", 7), np.ones(50))]).result()
+
+
+def test_a_wide_basis_state():
+    circuit, bits = QuantumCircuit(100), np.random.default_rng(0).integers(2, size=(3, 100))
+    circuit.append(QdpStatePrep(ParameterVector("x", 100), "basis"), range(100))
+    circuit.cx(0, 99)
+    found = QdpEstimator().run([(circuit, "Z" + "I" * 99, bits)]).result()[0].data.evs
+    np.testing.assert_allclose(found, 1 - 2 * (bits[:, 0] ^ bits[:, 99]), atol=1e-12)
+    with pytest.raises(ValueError, match="0 or 1"):
+        QdpEstimator().run([(circuit, "Z" + "I" * 99, 2 * bits)])

@@ -15,13 +15,13 @@ from torch import Tensor
 
 from qdp_plugins.backends.constants import constant
 from qdp_plugins.bridges import autograd
-from qdp_plugins.bridges.frameworks import Array, find_framework, framework_of
+from qdp_plugins.bridges.frameworks import Array, find_framework
 from qdp_plugins.caches import plan_cache
 from qdp_plugins.pennylane.exact import exact_job
 from qdp_plugins.pennylane.gradients.transform import taken_apart
 from qdp_plugins.pennylane.jobs import Context, Job, count_rows, run, run_jobs
 from qdp_plugins.pennylane.sampled import STATISTICS, sampled_job
-from qdp_plugins.pennylane.translation.matrices import is_followed
+from qdp_plugins.pennylane.translation.matrices import is_differentiated
 from qdp_plugins.pennylane.translation.templates import TEMPLATES
 from qdp_plugins.program import Program
 from qdp_plugins.program.operations import Apply, Controlled, Measure, PauliRotation, Postselect
@@ -40,7 +40,7 @@ THREE_EIGENVALUES = {"crx", "cry", "crz", "crot", "ising_xy", "excitation"}
 def has_gradient(tape: QuantumScript) -> bool:
     """Whether its results are numbers that torch or autograd is following."""
     is_statistic = all(type(measurement) in STATISTICS for measurement in tape.measurements)
-    return is_statistic and any(map(_is_traced, tape.get_parameters(trainable_only=False)))
+    return is_statistic and is_differentiated(*tape.get_parameters(trainable_only=False))
 
 
 def shifted_results(tape: QuantumScript, context: Context) -> Result:
@@ -48,7 +48,7 @@ def shifted_results(tape: QuantumScript, context: Context) -> Result:
     with AnnotatedQueue():  # keeps the operators that are made here out of any circuit being recorded
         operations = list(taken_apart(tape.operations, lambda op: type(op) in LINEAR))
         job = (sampled_job if tape.shots else exact_job)(tape.copy(operations=operations), context)
-        followed = [k for k, value in enumerate(job.values) if _is_traced(value)]
+        followed = [k for k, value in enumerate(job.values) if is_differentiated(value)]
         are_angles = all(job.program.inputs[k].kind == "angles" and k < job.num_gate_values for k in followed)
         if followed and are_angles and all(map(_is_linear, tape.measurements)) and not _postselects(job.program):
             return _by_shifts(job, followed, context, tape)
@@ -61,14 +61,10 @@ def shifted_results(tape: QuantumScript, context: Context) -> Result:
     return _nested([(e - qml.math.detach(e)) + qml.math.convert_like(d, e) for d, e in zip(drawn, exacts)], tape)
 
 
-def _is_traced(value: Array) -> bool:
-    return framework_of(value) != "numpy" and is_followed(value)
-
-
 def _is_linear(measurement: MeasurementProcess) -> bool:
     """In the density matrix, with constant weights."""
     weights = () if measurement.obs is None else measurement.obs.data
-    return type(measurement) in (ExpectationMP, ProbabilityMP) and not any(map(_is_traced, weights))
+    return type(measurement) in (ExpectationMP, ProbabilityMP) and not is_differentiated(*weights)
 
 
 def _by_shifts(job: Job, followed: Sequence[int], context: Context, tape: QuantumScript) -> Result:

@@ -16,7 +16,7 @@ from pennylane.ops import Adjoint, Controlled, Evolution, Exp, Pow, Prod
 from pennylane.pauli import PauliWord
 
 from qdp_plugins.bridges.frameworks import Array
-from qdp_plugins.pennylane.translation.matrices import is_followed, is_stock, whole_exponent
+from qdp_plugins.pennylane.translation.matrices import is_differentiated, is_followed, is_stock, whole_exponent
 from qdp_plugins.pennylane.translation.paulis import commute, pauli_terms
 from qdp_plugins.pennylane.translation.preparation import preparation
 
@@ -51,6 +51,8 @@ def parts_of(op: Operator) -> Iterable[Operator] | None:
         return _fable(op)
     if kind is qml.BasisRotation:
         return None if is_followed(*op.data) or len(op.wires) <= MOST_DENSE_WIRES else _basis_rotation(op)
+    if is_differentiated(*op.data) and (reason := _why_no_derivative(op)):
+        raise DeviceError(f"qdp.gpu cannot differentiate {op.name}: {reason}")
     has_matrix = op.has_matrix or op.has_sparse_matrix
     if op.has_matrix and 0 < len(op.wires) <= MOST_DENSE_WIRES and not isinstance(op, MADE_OF_GATES):
         return None
@@ -58,6 +60,19 @@ def parts_of(op: Operator) -> Iterable[Operator] | None:
         return op.decomposition()
     if not (has_matrix and op.wires):
         raise DeviceError(f"Operator {op} not supported with qdp.gpu and does not provide a decomposition.")
+    return None
+
+
+def _why_no_derivative(op: Operator) -> str | None:
+    is_known = not any(map(math.is_abstract, op.data))  # under jax.jit, a missing derivative comes out as NaN
+    if type(op) is qml.QROMStatePreparation:
+        return "it rounds its angles to bits. Use qml.StatePrep."
+    if type(op) is qml.MPSPrep and math.get_interface(*op.data) != "jax":
+        return "PennyLane builds its gates differentiably only in JAX. Contract the tensors and use qml.StatePrep."
+    if type(op) is qml.MPSPrep and op.hyperparameters["right_canonicalize"] and is_known:
+        return "right_canonicalize skips its work on canonical tensors. Contract the tensors and use qml.StatePrep."
+    if type(op) is qml.PrepSelPrep and is_known and any(is_differentiated(c) and c == 0 for c in op.coeffs):
+        return "it takes the root of a coefficient that is 0. Start that coefficient from another value."
     return None
 
 
@@ -136,10 +151,9 @@ def _trotter_steps(op: qml.ApproxTimeEvolution) -> list[Operator]:
 
 
 def _basis_rotation(op: qml.BasisRotation) -> list[Operator]:
-    """PennyLane's circuit for a real matrix has wrong signs, so such a matrix is made imaginary first."""
-    if not math.is_real_obj_or_close(op.data[0]):
-        return op.decomposition()
-    return [qml.BasisRotation(op.wires, 1j * op.data[0]), *(Adjoint(qml.S(wire)) for wire in op.wires)]
+    """PennyLane's circuit loses phases if a real matrix has a complex type."""
+    (matrix,) = op.data
+    return op.compute_decomposition(math.real(matrix) if math.is_real_obj_or_close(matrix) else matrix, op.wires)
 
 
 def _fable(op: qml.FABLE) -> Iterator[Operator]:

@@ -16,7 +16,7 @@ from pennylane.operation import Operator
 from pennylane.ops import Adjoint, Controlled, Exp, Pow, Prod, SProd, Sum
 from pennylane.ops.qubit.special_unitary import pauli_basis_matrices
 
-from qdp_plugins.bridges.frameworks import Array
+from qdp_plugins.bridges.frameworks import Array, framework_of
 from qdp_plugins.runtime import memory
 from qdp_plugins.runtime.target import CPU
 from qdp_plugins.runtime.transforms import is_traced
@@ -27,6 +27,11 @@ WORKING_COPIES = 6  # of a matrix, while its exponential or root is computed
 def is_followed(*values: Array) -> bool:
     """Whether a framework may ask for a derivative by one of these. JAX does not say so in advance."""
     return any(is_traced(value) if torch.is_tensor(value) else math.requires_grad(value) for value in values)
+
+
+def is_differentiated(*values: Array) -> bool:
+    """As `is_followed`, without PennyLane's arrays that only carry the flag `requires_grad`."""
+    return is_followed(*[value for value in values if framework_of(value) != "numpy"])
 
 
 def is_stock(op: Operator, kind: type) -> bool:
@@ -75,7 +80,7 @@ def _matrix(op: Operator) -> Array:
     if type(op) is qml.BlockEncode and is_followed(*op.data):
         return _block_encoding(op, *alike(op.data[0]))
     if type(op) is qml.BasisRotation:
-        return _basis_rotation(op.data[0])
+        return _basis_rotation(_as_complex_rotation(op.data[0]))
     if op.has_sparse_matrix and not op.has_matrix:
         return op.sparse_matrix().toarray()
     if not op.has_matrix:
@@ -160,6 +165,25 @@ def _complement(block: Array) -> Array:
         step = vectors @ (error / math.where(sums > 1e-7, sums, np.inf + sums)) @ dagger(vectors)
         root = root + step - math.detach(step)
     return root
+
+
+def _as_complex_rotation(unitary: Array) -> Array:
+    """PennyLane's circuit for a real matrix has other signs than its circuit for a complex one."""
+    if not math.is_real_obj_or_close(unitary):
+        return unitary
+    signs = (-1.0) ** np.arange(len(unitary))
+    flip = math.sign(math.linalg.det(math.real(math.detach(unitary))))  # of the first mode
+    matrix, flip, signs, first = alike(unitary, flip, signs, np.eye(len(unitary))[0])
+    signs = signs + (flip - 1) * first
+    signed = signs[:, None] * matrix * signs
+    if "complex" not in math.get_dtype_name(unitary) or not is_differentiated(unitary):
+        return signed
+    if not math.allclose(math.detach(signed), math.detach(matrix)):
+        raise DeviceError(
+            "BasisRotation jumps where a complex matrix becomes real, so it has no derivative there. Pass the matrix "
+            "in a real type, or start from the identity or from complex values."
+        )
+    return unitary
 
 
 def _basis_rotation(unitary: Array) -> Array:

@@ -92,7 +92,7 @@ class Scan:
         elif isinstance(op, QdpEmbedding) and not op.encoding.loads_data:
             features = self.parameter(op.data[0], "features", 1, op.encoding)
             steps.append(Call(_encode, wires, (features,), (op.encoding,)))
-        elif (type(op) in LOADS or isinstance(op, QdpEmbedding)) and self._is_fresh(op, steps):
+        elif _is_load(op) and self._is_fresh(op, steps):
             steps.append(self._load(op))
         elif is_stock(op, Controlled) or is_stock(op, Adjoint) or isinstance(op, Conditional):
             steps.append(self._nested(op))
@@ -151,8 +151,8 @@ class Scan:
         body = tuple(self.add([op.base], []))
         is_unitary, self.is_noisy = not self.is_noisy and len(self.bits) == before[1], self.is_noisy or before[0]
         if isinstance(op, Conditional):
-            holds = frozenset(np.flatnonzero(outcome_table(op.meas_val)).tolist())
-            return Nested(body, wires_of(body), condition=core.Condition(self.bits_of(op.meas_val)[::-1], holds))
+            condition = core.Condition(self.bits_of(op.meas_val)[::-1], _where_true(op.meas_val))
+            return Nested(body, wires_of(body), condition=condition)
         if not is_unitary:
             raise DeviceError(f"Operator {op.name} is not supported with qdp.gpu: {op.base.name} is not unitary.")
         if isinstance(op, Adjoint):
@@ -169,6 +169,10 @@ class Scan:
         return Call(_matrix, op.wires.labels, (self.parameter(matrix, "matrix", 2),), (is_unitary,))
 
 
+def _is_load(op: Operator) -> bool:
+    return type(op) in LOADS or (isinstance(op, QdpEmbedding) and not op.encoding.is_wide_basis)
+
+
 def outcome_table(outcome: MeasurementValue) -> np.ndarray:
     """Its value for each index that its measurements can spell, the first of them as the highest bit."""
     count = len(outcome.measurements)
@@ -179,6 +183,12 @@ def outcome_table(outcome: MeasurementValue) -> np.ndarray:
         )
     indices = np.arange(1 << count)
     return np.broadcast_to(outcome.processing_fn(*(indices >> k & 1 for k in reversed(range(count)))), indices.shape)
+
+
+def _where_true(outcome: MeasurementValue) -> frozenset[int] | core.Unlisted:
+    if len(outcome.measurements) > MOST_OUTCOME_BITS:
+        return core.Unlisted(lambda bits: outcome.processing_fn(*bits[::-1]))
+    return frozenset(np.flatnonzero(outcome_table(outcome)).tolist())
 
 
 def _encode(qubits: core.Qubits, columns: tuple[Angle, ...], encoding: Encoding) -> list[core.Operation]:

@@ -56,7 +56,7 @@ def read_encoding(scan: Scan, gate: QdpStatePrep, site: Site) -> None:
     if encoding.takes_amplitudes:  # numbers that are set aside are real, so a complex one becomes an expression
         zero = 0 * next(filter(is_unbound, features))
         features = [zero + value if isinstance(value, complex) else value for value in features]
-    if encoding.loads_data:
+    if encoding.loads_data and not encoding.is_wide_basis:
         scan.add("load" if fresh else "check", site.qubits, PLAIN, features, encoding)
         if fresh:
             return None
