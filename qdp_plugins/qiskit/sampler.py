@@ -20,6 +20,9 @@ from qdp_plugins.simulation import Settings
 if TYPE_CHECKING:
     from qiskit_aer.noise import NoiseModel
 
+MOST_DRAWS = 1 << 23  # at once, since a draw takes far more memory than its packed bits
+BYTES_PER_DRAW = 48  # and one for each bit
+
 
 class QdpSampler(Primitive, BaseSamplerV2):
     """Replaces StatevectorSampler. All the rows of a circuit run as one batch, across pubs.
@@ -91,13 +94,13 @@ def _sample(batch: Batch, entries: Sequence[Entry], rng: np.random.Generator, se
     """For pubs of one circuit and one number of shots."""
     readout, shots = Readout(entries[0].pub.circuit, batch.circuit), entries[0].pub.shots
     rows = np.concatenate([np.arange(start, start + pub.size) for pub, _, start in entries])
-    values, settings = batch.circuit.split(batch.table()[rows]), for_rows(settings, rows)
+    table, settings = batch.table()[rows], for_rows(settings, rows)
     if shots:
-        drawn = readout.shots(values, shots, rng, settings)
-        arrays = {name: packed(drawn, sources) for name, sources in readout.registers.items()}
+        arrays = _registers(readout, table, shots, rng, settings)
     else:
         what = f"Holding the probabilities of {len(readout.bits)} bits for {len(rows):,} rows"
         memory.require(8 * (len(rows) + 8) << min(len(readout.bits), 64), CPU, what, "Ask for shots.")
+        values = batch.circuit.split(table)
         arrays = dict.fromkeys(readout.registers, readout.probabilities(values, settings).double().numpy())
 
     bins, start = [], 0
@@ -110,3 +113,22 @@ def _sample(batch: Batch, entries: Sequence[Entry], rng: np.random.Generator, se
         object.__setattr__(bins[-1], "_places", readout.network_places)
         start += pub.size
     return bins
+
+
+def _registers(
+    readout: Readout, table: np.ndarray, shots: int, rng: np.random.Generator, settings: Settings
+) -> dict[str, np.ndarray]:
+    """The [rows, shots, bytes] of each register, drawn some rows at a time."""
+    widths, rows = {name: (len(sources) + 7) // 8 for name, sources in readout.registers.items()}, len(table)
+    what = f"Holding {shots:,} shots for {rows:,} rows"
+    memory.require(rows * shots * sum(widths.values()), CPU, what, "Use fewer at a time.")
+    arrays = {name: np.empty((rows, shots, width), np.uint8) for name, width in widths.items()}
+    step = max(1, min(rows, MOST_DRAWS // shots))
+    while step > 1 and not memory.fits(step * shots * (BYTES_PER_DRAW + len(readout.bits)), CPU):
+        step //= 2
+    for start in range(0, rows, step):
+        some = np.arange(start, min(rows, start + step))
+        drawn = readout.shots(readout.circuit.split(table[some]), shots, rng, for_rows(settings, some))
+        for name, sources in readout.registers.items():
+            arrays[name][start : start + step] = packed(drawn, sources)
+    return arrays

@@ -340,3 +340,16 @@ def test_a_generator_may_reuse_its_list_of_observables(circuit):
 
     got, want = ([r.data.evs for r in kind().run(pubs()).result()] for kind in (QdpEstimator, StatevectorEstimator))
     np.testing.assert_allclose(got, want, atol=1e-12)
+
+
+def test_the_sampler_holds_fewer_rows_when_memory_is_short(circuit, runs, monkeypatch):
+    circuit.measure_all()
+    pub = circuit, np.random.default_rng(0).random((8, circuit.num_parameters)), 1000
+    want = QdpSampler(seed=1).run([pub]).result()[0].data.meas
+    runs.clear()
+    monkeypatch.setattr(memory, "fits", lambda size, device: size <= 260_000)
+    assert QdpSampler(seed=1).run([pub]).result()[0].data.meas == want
+    assert [len(run.values[0]) for run in runs] == [4, 4]
+    pub[1][6, 0] = np.nan
+    with pytest.raises(ValueError, match="row 6 of pub 0"):
+        QdpSampler().run([pub])
