@@ -16,7 +16,8 @@ _SINGLE = {"float16", "bfloat16", "float32", "complex32", "complex64"}
 
 def framework_of(value: Array) -> Framework:
     """PennyLane's own NumPy tensors are plain data until autograd traces them."""
-    return framework_of_type(type(value))
+    kind: type = type(value)
+    return framework_of_type(kind)
 
 
 @lru_cache(maxsize=64)
@@ -34,7 +35,7 @@ def find_framework(values: Iterable[Array]) -> Framework:
 def find_precision(gates: Sequence[Array], observed: Sequence[Array] = ()) -> torch.dtype:
     """The gates' floating torch or JAX tensors decide. Failing those the observables' do, then the gates' arrays."""
     for values in (gates, observed):
-        dtypes = {value.dtype for value in values if framework_of_type(type(value)) in ("torch", "jax")}
+        dtypes = {value.dtype for value in values if framework_of(value) in ("torch", "jax")}
         if names := {name for name in map(_name, dtypes) if "float" in name or "complex" in name}:
             break
     else:

@@ -94,7 +94,7 @@ class Assembly:
 
 
 class _Assemble(torch.autograd.Function):
-    jvp = staticmethod(no_forward_mode)
+    jvp = staticmethod(no_forward_mode)  # type: ignore[assignment]
 
     @staticmethod
     def forward(assembly: Assembly, *tensors: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def compare(space: Space, x: Tensor, y: Tensor | None) -> Tensor:
 
 
 class _Compare(torch.autograd.Function):
-    jvp = staticmethod(no_forward_mode)
+    jvp = staticmethod(no_forward_mode)  # type: ignore[assignment]
 
     @staticmethod
     def forward(space: Space, x: Tensor, y: Tensor | None) -> Tensor:

@@ -28,7 +28,7 @@ def emit(layers: Iterable[Layer], row: Sequence[Number]) -> Iterator[Emitted[Num
         else:
             yield gate
     if phases:
-        yield Emitted("global_phase", (), sum(phases[1:], phases[0]))  # type: ignore[arg-type]
+        yield Emitted("global_phase", (), sum(phases[1:], phases[0]))  # type: ignore[call-overload]
 
 
 def _gates(layers: Iterable[Layer], row: Sequence[Number]) -> Iterator[Emitted[Number]]:

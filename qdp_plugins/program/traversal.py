@@ -1,8 +1,7 @@
 """Walks operations, measurements and observables alike. They all give the same names to the same kinds of field."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, replace
-from functools import cache
+from dataclasses import replace
 from typing import TypeVar
 
 from qdp_plugins.layers import Word, mask_of, qubits_of
@@ -16,16 +15,11 @@ _QUBIT_LISTS = ("qubits", "controls")
 _PART_LISTS = ("body", "otherwise", "basis", "observables")
 
 
-@cache
-def _field_names(kind: type) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind))
-
-
 def walk(parts: Iterable[Part]) -> Iterator[Part]:
     """The parts and all that they hold."""
     for part in parts:
         yield part
-        for name in () if type(part) is Apply else _field_names(type(part)):
+        for name in () if type(part) is Apply else part.__dataclass_fields__:
             if name in _PART_LISTS:
                 yield from walk(getattr(part, name))
             elif name == "observable":
@@ -36,7 +30,7 @@ def qubits_in(parts: Iterable[Part]) -> set[int]:
     found: set[int] = set()
     read = 0
     for part in walk(parts):
-        for name in _field_names(type(part)):
+        for name in part.__dataclass_fields__:
             if name in _QUBIT_LISTS:
                 found.update(getattr(part, name))
             elif name == "qubit":
@@ -54,7 +48,7 @@ def moved(part: SomePart, place: Mapping[int, int]) -> SomePart:
         return mask_of(place[qubit] for qubit in qubits_of(mask))
 
     changes: dict[str, object] = {}
-    for name in _field_names(type(part)):
+    for name in part.__dataclass_fields__:
         value = getattr(part, name)
         if name in _QUBIT_LISTS:
             changes[name] = tuple([place[qubit] for qubit in value])

@@ -30,7 +30,9 @@ from qdp_plugins.program.operations import (
     Measure,
     Misread,
     Operation,
+    Postselect,
     Reset,
+    Unitary,
     Unlisted,
     While,
 )
@@ -113,7 +115,7 @@ class Trajectories:
         )
 
         self.lowering = Lowering(layout.slots, len(layout.operands))
-        unitary = [op for op in everything if not isinstance(op, Dynamic | Channel)]
+        unitary = [op for op in everything if isinstance(op, Unitary | Load | Postselect)]
         self.lowering.layers([*unitary, *(op for wanted in self.measurements for op in wanted.basis)])
         self.num_operands = len(layout.operands) + len(self.lowering.extras)  # now that every constant has its number
 
