@@ -109,9 +109,9 @@ class Sweeps(Program):
         del leg.tables  # their Python lists weigh more than all the rest
 
         threads = warps(shape.threads, device)
-        sweeping = partial(kernel_for, device=device, num_warps=threads, **two_programs_resident(device))
-        self.forward_sweep = sweeping(kernels.forward_sweep, (shape.sizes, self.outer > 0, kinds))
-        self.backward_sweep = sweeping(kernels.backward_sweep, (shape.sizes, self.outer > 0, kinds))
+        constants, options = (shape.sizes, self.outer > 0, kinds), two_programs_resident(device)
+        self.forward_sweep = kernel_for(kernels.forward_sweep, constants, device, num_warps=threads, **options)
+        self.backward_sweep = kernel_for(kernels.backward_sweep, constants, device, num_warps=threads, **options)
         self.prepare = kernel_for(prepare, (shape.sizes,), device, num_warps=threads)
         self.pull_gates = kernel_for(pull_gates, (PULLED_AT_ONCE,), device, num_warps=warps(PULLED_AT_ONCE, device))
         self.forward_passes = {keep: leg.forward_passes(keep) for keep in (False, True)}
