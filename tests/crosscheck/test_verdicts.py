@@ -16,7 +16,8 @@ from qiskit.quantum_info import Statevector
 import qdp_plugins as qdp
 from qdp_plugins.api import crosscheck as package
 from qdp_plugins.api.crosscheck import Report, check_catalogue, checks
-from qdp_plugins.encodings import CATALOGUE, encoding
+from qdp_plugins.caches import empty_caches
+from qdp_plugins.encodings import CATALOGUE
 from qdp_plugins.runtime import memory
 from tests.encodings.samples import NAMES, sample
 
@@ -40,9 +41,9 @@ def test_the_catalogue_passes_on_every_backend_that_can_run(backend, monkeypatch
 def swapped_phase(monkeypatch):
     """A catalogue with a fault in it."""
     monkeypatch.setitem(CATALOGUE, "phase", CATALOGUE["phase"]._replace(bit_order="big"))
-    encoding._cached.cache_clear()
+    empty_caches()
     yield
-    encoding._cached.cache_clear()
+    empty_caches()
 
 
 def test_a_fault_of_ours_is_found_and_named(swapped_phase, monkeypatch):
