@@ -161,9 +161,11 @@ def dynamic_case(num_qubits: int, rounds: int, shots: int) -> Case:
 
         return means
 
+    branching = {"shot_branching_enable": True}
     rivals = [
         Rival("Aer", lambda: call(AerSimulator()), 5),
-        Rival("Aer, shot branching", lambda: call(AerSimulator(shot_branching_enable=True)), 5),
+        Rival("Aer, shot branching", lambda: call(AerSimulator(**branching)), 5),
+        Rival("Aer, shot branching on one thread", lambda: call(AerSimulator(**branching, max_parallel_threads=1)), 5),
     ]
     work = f"dynamic circuit, {rounds} measurements and resets, {shots} shots"
     return Case(work, f"{num_qubits}x1", call(QdpBackend()), rivals, 0.1)

@@ -12,26 +12,27 @@ from typing import Any
 Row = dict[str, Any]
 # A rival with one of these in its name is no peer.
 LIMITS = ("plain fill", "do-nothing device", "torch.fft", "alone", "the slower of those", "our states", "limit")
+OURS = "on qdp.gpu"  # another way to use our own device
 # A case is of the first kind that has a phrase of its name.
 KINDS = {
-    "Small models under `jax.jit`": ("jax.jit",),
     "`QdpLayer` step": ("QdpLayer",),
-    "Wide circuits": ("linear ZZ map", "CNOT "),
+    "Small models under `jax.jit`": ("jax.jit",),
+    "One row, and optimisers' steps": ("Chemistry", "QAOA", "Parameter shift", "VQE", "Natural gradient"),
     "Noise": ("Noisy", "noise"),
-    "Mid-circuit measurements": ("Mid-circuit", "Dynamic", "dynamic"),
-    "Circuits never seen before": ("never seen",),
-    "First call": ("First call",),
-    "Encoding": ("Encode ", "IQPEmbedding"),
+    "Mid-circuit measurements": ("Mid-circuit", "dynamic"),
+    "Wide circuits": ("linear ZZ map", "CNOT "),
+    "Circuits never seen before": ("new circuit", "First call"),
+    "Qiskit primitives and networks": ("estimator", "sampler", "statevector", "QNN", "QdpModule"),
     "Kernel matrices": ("Gram", "Kernel", "Alignment"),
-    "Loading files, and the commands": ("Load", "qdp "),
-    "Qiskit primitives and networks": ("Estimator", "Sampler", "statevector", "QNN", "VQC", "QdpModule"),
-    "One row, and PennyLane's optimisers": ("One row", "Optimizer"),
-    "Other QNode calls and training steps": ("",),
+    "`encode` of amplitudes and basis states": ("Encode amplitude", "Encode basis"),
+    "`encode` of angles": ("Encode ",),
+    "Loading files, and the commands": ("Loader", "qdp "),
+    "Other calls and training steps through a QNode": ("",),
 }
 
 
 def is_limit(row: Row) -> bool:
-    return any(name in row["rival"] for name in LIMITS)
+    return any(name in row["rival"] for name in (*LIMITS, OURS))
 
 
 def ratio(row: Row) -> float:

@@ -28,9 +28,10 @@ PROTO_TYPES = {1: "f4", 2: "f8", 3: "i4", 4: "u1", 5: "i2", 6: "i1", 8: "c8", 9:
 def open_in_slices(file: File, request: Request) -> Table:
     """The formats whose arrays give some of their rows without reading all."""
     load = partial({"npy": _numpy, "npz": _numpy, "idx": _idx, "hdf5": _hdf5, "torch": _torch}[file.format], file)
-    # Where seeking means reading, the file is one part. A remote one is slow to open, so its parts are long.
+    # Where seeking means reading, the file is one part. One that is slow to open gets long parts.
+    is_slow_to_open = file.format == "hdf5" or not file.is_local
     is_whole = file.format == "npz" or file.codec or (file.format == "torch" and not file.is_local)
-    return open_arrays(file.name, load, request, part_pieces=1 << 40 if is_whole else 1 if file.is_local else 16)
+    return open_arrays(file.name, load, request, part_pieces=1 << 40 if is_whole else 16 if is_slow_to_open else 1)
 
 
 def open_tensorproto(file: File, request: Request) -> Table:
