@@ -96,11 +96,11 @@ def count_rows(job: Job) -> int | None:
 
 def unstacked(array: Array, axis: int = 0) -> Sequence[Array]:
     """The parts along the first axis, or the last of two. Unlike `unbind`'s, torch's allow `result += bias`."""
-    if isinstance(array, torch.Tensor) and array.is_cpu:
-        return torch.unbind_copy(array, axis)  # type: ignore[func-returns-value, return-value]
     array = array.T if axis and array.ndim > 1 else array
     if isinstance(array, torch.Tensor):  # one copy, and so one launch, for all of them
-        return [part.squeeze(0) for part in array.contiguous().unsafe_chunk(len(array))]
+        if array.ndim == 2:
+            return array.flatten().unsafe_chunk(array.shape[0])
+        return [part.squeeze(0) for part in array.contiguous().unsafe_chunk(array.shape[0])]
     return list(np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array)
 
 

@@ -22,7 +22,7 @@ FEWEST_JOINED = 4  # lines of the same arithmetic, from which gathering their op
 
 _MOVES = {
     *("__getitem__", "select", "narrow", "index_select", "take", "flip", "roll", "clone", "contiguous"),
-    *("unbind", "unbind_copy", "split", "chunk", "unsafe_chunk"),
+    *("unbind", "split", "chunk", "unsafe_chunk"),
     *("stack", "hstack", "vstack", "column_stack", "cat", "concatenate"),
     *("reshape", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze", "expand", "broadcast_to", "repeat"),
     *("tile", "T", "mT", "t", "transpose", "permute", "movedim", "moveaxis", "swapaxes"),
