@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import qdp_plugins as qdp
+from tests.tracing import jit_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 
@@ -27,7 +28,7 @@ def exported(model):
 
 
 def traced(model):
-    return torch.jit.trace(model, rows(2))
+    return jit_trace(model, rows(2))
 
 
 @pytest.mark.parametrize("turned", [exported, traced, lambda model: torch.compile(model, backend="aot_eager")])

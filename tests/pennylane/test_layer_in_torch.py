@@ -32,6 +32,7 @@ from tests.pennylane.test_layer import (
     step,
     templates,
 )
+from tests.tracing import jit_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 
@@ -137,7 +138,7 @@ def exported(model, x):
 
 
 def traced(model, x):
-    return torch.jit.trace(model, x)
+    return jit_trace(model, x)
 
 
 @pytest.mark.parametrize("turned", [exported, traced])

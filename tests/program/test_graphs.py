@@ -19,6 +19,7 @@ from qdp_plugins.program import Inputs, Program
 from qdp_plugins.program.measurements import Expectations, PauliSum, Probabilities, State
 from qdp_plugins.program.operations import Apply, Encode
 from qdp_plugins.simulation import Settings, simulate
+from tests.tracing import jit_trace
 
 Z_OF_EACH = Expectations((PauliSum((Word(0, 1),)), PauliSum((Word(0, 2),))))
 
@@ -62,7 +63,8 @@ def exported(model):
 
 def traced(model):
     file = io.BytesIO()
-    torch.jit.save(torch.jit.trace(model, rows(3)), file)
+    module = jit_trace(model, rows(3))
+    torch.jit.save(module, file)
     return torch.jit.load(io.BytesIO(file.getvalue()))
 
 

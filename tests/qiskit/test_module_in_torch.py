@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from qdp_plugins.qiskit import QdpModule
 from tests.host_traffic import HostTraffic
+from tests.tracing import jit_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 
@@ -39,7 +40,7 @@ def exported(model, x):
     return torch.export.export(model, (x,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]).module()
 
 
-@pytest.mark.parametrize("turned", [compiled, exported, torch.jit.trace])
+@pytest.mark.parametrize("turned", [compiled, exported, jit_trace])
 @pytest.mark.parametrize("observables", [None, OBSERVABLES])
 def test_a_graph_as_the_first_call(observables, turned):
     model = module(observables)
