@@ -1,7 +1,7 @@
 """Takes a program through the passes once, and chooses how it will run."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from qdp_plugins.program import Program
 from qdp_plugins.program.measurements import Expectations, PauliSum, Probabilities, State
 from qdp_plugins.program.operations import Channel, Constant, Dynamic, Postselect
 from qdp_plugins.program.traversal import walk
+from qdp_plugins.routes.choice import NARROW_BITS
 from qdp_plugins.runtime.circuit import Numbers, Outcome
 from qdp_plugins.runtime.target import Target
 from qdp_plugins.simulation.channels import with_extras
@@ -29,9 +30,8 @@ from qdp_plugins.simulation.observables import Observed
 from qdp_plugins.simulation.packing import Layout, Packed
 from qdp_plugins.simulation.pure import Measured, PureFound, PureRun
 from qdp_plugins.simulation.queried import QueriedRun, queries
-from qdp_plugins.simulation.readout import Found, Readout
+from qdp_plugins.simulation.readout import Basis, Found, Readout
 
-NARROW = 8  # index bits, up to which no route can save more than looking for one costs
 WIDEST_RECYCLED = 13  # past a density matrix this wide, a thin pure state has the better chance
 _NO_NUMBERS = Numbers(1)
 
@@ -92,7 +92,7 @@ class Simulation:
         bases = {m.basis: lowering.layers(m.basis) for m in measurements if isinstance(m, Probabilities | State)}
 
         self.way: PureRun | QueriedRun | None = None
-        if static.is_noisy or not (states or static.postselects or static.bits <= NARROW):
+        if static.is_noisy or not (states or static.postselects or static.bits <= NARROW_BITS):
             self.readout = Readout(measurements, n, whole_state=False)
             self.way = self._by_routes(static, layers, bases, rows, device)
         if self.way is None:
@@ -115,7 +115,12 @@ class Simulation:
         return None if any(each.is_operand or each.encoding for each in self.layout.program.inputs) else way.plan
 
     def _by_routes(
-        self, static: Static, layers: Sequence[Lowered], bases: dict, rows: int, device: torch.device
+        self,
+        static: Static,
+        layers: Sequence[Lowered],
+        bases: Mapping[Basis, Sequence[Lowered]],
+        rows: int,
+        device: torch.device,
     ) -> QueriedRun | None:
         """None where one state vector is cheapest."""
         asked = queries(layers, bases, self.readout)
@@ -173,7 +178,7 @@ _simulation = plan_cache(Simulation)
 
 def find_simulation(layout: Layout, rows: int, device: torch.device) -> Simulation:
     """Narrow programs have one way to run, so for them new batch sizes plan nothing."""
-    is_narrow = made_static(layout.program).bits <= NARROW
+    is_narrow = made_static(layout.program).bits <= NARROW_BITS
     return _simulation(layout, 1 if is_narrow else 4 ** (rows.bit_length() // 2), device)
 
 

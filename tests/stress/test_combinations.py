@@ -108,7 +108,7 @@ def test_each_interface(seed, interface):
 @pytest.mark.parametrize("route", ["cones", "contraction"])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_route(seed, route, force, monkeypatch):
-    monkeypatch.setattr(preparation, "NARROW", 0)
+    monkeypatch.setattr(preparation, "NARROW_BITS", 0)
     force(route)
     check(seed + 100, ["torch", "autograd"][seed // 2 % 2])
 
